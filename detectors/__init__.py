@@ -1,0 +1,1 @@
+"""Arrays in, findings out: one level of bias detection to a file."""

@@ -1,0 +1,41 @@
+"""Parses the command line, and turns bad input into one message and exit status 2."""
+
+import argparse
+import os
+import signal
+import sys
+
+import biaszoo
+from jobs.cli import stores, sweeps
+from pipeline.errors import InputError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="biaszoo",
+        description="Train populations of small CNNs with known bias, store them, and detect it.",
+        epilog="Start with: biaszoo run quickstart",
+    )
+    parser.add_argument("--version", action="version", version=f"biaszoo {biaszoo.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (sweeps, stores):
+        module.add_commands(commands)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # wind down as for Ctrl-C
+    try:
+        status: int | None = arguments.command(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (InputError, OSError) as error:
+        print(f"biaszoo: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("biaszoo: stopped. Finished work is kept, and the same command resumes.", file=sys.stderr)
+        return 130
+    return status or 0

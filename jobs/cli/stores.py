@@ -1,0 +1,46 @@
+"""The commands that read a store: status, report and query."""
+
+import sys
+from dataclasses import asdict
+
+import biaszoo
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.reports.text import aligned
+from pipeline.errors import InputError
+
+
+def add_commands(commands: Commands) -> None:
+    add_json_option(add_command(commands, "status", _status))
+
+    report = add_command(commands, "report", _report)
+    report.add_argument("name", metavar="NAME", help="the sweep's name")
+    report.add_argument("--to", metavar="FILE", help="where to write it (default: NAME.html)")
+
+    query = add_command(commands, "query", _query)
+    query.add_argument("sql", metavar="SQL", help="one SELECT statement, in DuckDB's dialect")
+    query.add_argument("--format", choices=("table", "csv", "json", "parquet"), default="table")
+
+
+def _status(arguments: Arguments) -> None:
+    """Show each stored sweep's progress."""
+    sweeps = biaszoo.status(store=arguments.store)
+    if arguments.json:
+        print_json([asdict(sweep) for sweep in sweeps])
+        return
+    rows = [[s.name, f"{s.done:,}", f"{s.planned:,}", s.report or "not yet"] for s in sweeps]
+    print(aligned([["sweep", "done", "planned", "report"], *rows]))
+
+
+def _report(arguments: Arguments) -> None:
+    """Write a stored sweep's report to a file."""
+    print(biaszoo.report(arguments.name, to=arguments.to, store=arguments.store))
+
+
+def _query(arguments: Arguments) -> None:
+    """Run SQL over the tables models, weights, scores, results and profiles."""
+    from jobs.reports.formats import table_bytes
+
+    if arguments.format == "parquet" and sys.stdout.isatty():
+        raise InputError("Parquet is not text: send it to a file, with > rows.parquet.")
+    table = biaszoo.query(arguments.sql, store=arguments.store)
+    sys.stdout.buffer.write(table_bytes(table, arguments.format))

@@ -1,0 +1,75 @@
+"""The commands that take a sweep file: run and plan."""
+
+from dataclasses import asdict
+from typing import Any
+
+import biaszoo
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.reports.text import aligned, duration
+from pipeline.errors import InputError
+
+
+def add_commands(commands: Commands) -> None:
+    run, plan = add_command(commands, "run", _run), add_command(commands, "plan", _plan)
+    for parser in (run, plan):
+        parser.add_argument("sweep", metavar="SWEEP", help="a sweep file, or a preset such as quickstart")
+        parser.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="override a key of the sweep, as in training.epochs=3; can be repeated",
+        )
+        add_json_option(parser)
+    where = run.add_mutually_exclusive_group()
+    where.add_argument("--address", help="join this Ray cluster instead of starting a private one")
+    where.add_argument("--in-process", action="store_true", help="work in this process, without Ray")
+    run.add_argument("--workers", type=int, metavar="N", help="use at most N GPUs or cores")
+
+
+def _overrides(settings: list[str]) -> dict[str, Any]:
+    from jobs.sweep.typed import parse_yaml
+
+    overrides = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set {setting}: write KEY=VALUE, as in training.epochs=3.")
+        is_nested = value.lstrip().startswith(("[", "{", "'", '"'))
+        overrides[key.strip()] = parse_yaml(value, f"--set {key}") if is_nested else value
+    return overrides
+
+
+def _run(arguments: Arguments) -> None:
+    """Train a sweep's missing models, evaluate them and write the report."""
+    done = biaszoo.run(
+        arguments.sweep,
+        overrides=_overrides(arguments.set),
+        store=arguments.store,
+        address=arguments.address,
+        in_process=arguments.in_process,
+        workers=arguments.workers,
+    )
+    if arguments.json:
+        print_json({"trained": done.trained, "reused": done.reused, "report": done.report})
+    else:
+        print(f"{done.summary}\n\nTrained {done.trained:,} models and reused {done.reused:,}.")
+        print(f"Report: {done.report}")
+
+
+def _plan(arguments: Arguments) -> None:
+    """Check a sweep and show its images, models, disk and time. Trains nothing."""
+    plan = biaszoo.plan(arguments.sweep, overrides=_overrides(arguments.set), store=arguments.store)
+    if arguments.json:
+        print_json(asdict(plan))
+        return
+    cells = [(part, group, n) for part, groups in plan.images.items() for group, n in groups.items()]
+    images = [[part, group, *counts.values(), sum(counts.values())] for part, group, counts in cells]
+    print(aligned([["images", "group", *cells[0][2], "all"], *images]), end="\n\n")
+    models = [[name, n.get("train", 0), n.get("test", 0)] for name, n in plan.families.items()]
+    print(aligned([["family", "train", "test"], *models]), end="\n\n")
+    print(f"{plan.done:,} models done, {plan.to_do:,} to do.")
+    if plan.to_do:
+        times = [f"{duration(s)} on {device}" for device, s in plan.training_seconds.items()]
+        print(f"They need about {plan.disk_bytes / 1e6:,.0f} MB of disk.")
+        print(f"Training them should take about {', or '.join(times)}.")

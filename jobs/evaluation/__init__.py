@@ -1,0 +1,1 @@
+"""From stored models to scores, thresholds and results."""

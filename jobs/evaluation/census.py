@@ -1,0 +1,16 @@
+"""How many models each severity has, how many of them failed, and how good the rest are."""
+
+from detectors.verdicts import Estimate, mean_of
+from jobs.evaluation.tables import Roster, Source, Tables, distinct
+
+POPULATION = Source("population")
+
+
+def take_census(roster: Roster, tables: Tables) -> None:
+    for severity in distinct(roster.severity):
+        models = roster[roster.severity == severity]
+        for status in ("ok", "collapsed", "diverged"):
+            count = Estimate(int((models.status == status).sum()), None, None, len(models))
+            tables.add_result(POPULATION, severity, status, count)
+        if len(accuracies := models.accuracy[models.status == "ok"]):
+            tables.add_result(POPULATION, severity, "accuracy", mean_of(accuracies))

@@ -1,0 +1,107 @@
+"""The population under evaluation, and the rows of findings as they are gathered."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from detectors.verdicts import Estimate
+from jobs.sweep.experiment import Experiment
+from pipeline.store.findings import FINDINGS
+from pipeline.store.plans import UNBIASED, Shard
+from pipeline.store.shards import open_parquet, parquet_bytes
+from pipeline.store.store import SweepFolder
+
+_COLUMNS = ("model_id", "family", "severity", "favoured", "partition", "status", "accuracy")
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Stored models, one array per column."""
+
+    model_id: NDArray[Any]
+    family: NDArray[Any]
+    severity: NDArray[Any]
+    favoured: NDArray[Any]
+    partition: NDArray[Any]
+    status: NDArray[Any]
+    accuracy: NDArray[np.float64]
+
+    @classmethod
+    def read(cls, experiment: Experiment, folder: SweepFolder, shards: list[Shard]) -> "Roster":
+        """The models that the sweep file asks for, in its order, whatever else is stored."""
+        table = pa.concat_tables(
+            open_parquet(folder.shard_path(shard.name)).read(list(_COLUMNS)) for shard in shards
+        )
+        stored = cls(*(table[name].to_numpy() for name in _COLUMNS))
+        return stored[stored.places([model.id for model in experiment.models(experiment.cohorts)])]
+
+    def __len__(self) -> int:
+        return len(self.model_id)
+
+    def __getitem__(self, rows: NDArray[Any]) -> "Roster":
+        return Roster(*(getattr(self, name)[rows] for name in _COLUMNS))
+
+    def places(self, model_ids: list[str]) -> NDArray[np.intp]:
+        """Where each of these is; -1 for a stranger."""
+        return np.array([self._place.get(model_id, -1) for model_id in model_ids], np.intp)
+
+    @cached_property
+    def _place(self) -> dict[str, int]:
+        return {model_id: row for row, model_id in enumerate(self.model_id)}
+
+
+@dataclass(frozen=True)
+class Source:
+    """What gave a row."""
+
+    detector: str
+    variant: str = ""
+    settings: str = ""
+
+
+class Tables:
+    def __init__(self, sweep: str) -> None:
+        self._sweep = sweep
+        self._scores = [FINDINGS["scores"].empty_table()]
+        self._results: list[dict[str, Any]] = []
+        self._profiles: list[dict[str, Any]] = []
+
+    def _origin(self, source: Source) -> dict[str, str]:
+        return {"sweep": self._sweep, **vars(source)}
+
+    def add_scores(self, source: Source, **columns: Any) -> None:
+        """Columns left out are null."""
+        count, schema = len(columns["model_id"]), FINDINGS["scores"]
+        shared = dict.fromkeys(schema.names) | self._origin(source)
+        full = {name: columns.get(name, [value] * count) for name, value in shared.items()}
+        self._scores.append(pa.table(full, schema))
+
+    def add_result(self, source: Source, severity: str, metric: str, estimate: Estimate) -> None:
+        row = {"severity": severity, "metric": metric, **estimate._asdict()}
+        self._results.append(self._origin(source) | row)
+
+    def add_point(
+        self, source: Source, family: str, curve: str, series: str, x: str, estimate: Estimate
+    ) -> None:
+        row = {"family": family, "curve": curve, "series": series, "x": x, **estimate._asdict()}
+        self._profiles.append(self._origin(source) | row)
+
+    def contents(self) -> dict[str, bytes]:
+        return {
+            "scores": parquet_bytes(pa.concat_tables(self._scores)),
+            "results": parquet_bytes(pa.Table.from_pylist(self._results, FINDINGS["results"])),
+            "profiles": parquet_bytes(pa.Table.from_pylist(self._profiles, FINDINGS["profiles"])),
+        }
+
+
+def distinct(values: NDArray[Any]) -> list[str]:
+    """In order of first appearance."""
+    return list(dict.fromkeys(values))
+
+
+def flag_metric(severity: str) -> str:
+    return "false_positive_rate" if severity == UNBIASED else "recall"

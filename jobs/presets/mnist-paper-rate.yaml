@@ -1,0 +1,9 @@
+# biaszoo run mnist-paper-rate
+# The paper's 91,000 models, at the learning rate that it states. For a GPU; takes 10 GB of disk.
+name: mnist-paper-rate
+data: {source: mnist}
+model: mnist-cnn
+training: {images: 10000, epochs: 10, batch_size: 32, learning_rate: 0.01}
+population:
+  severities: {I: 0.99, II: 0.90, III: 0.80, IV: 0.60}
+  models: {train: 5000, test: 2000}

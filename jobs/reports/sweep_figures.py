@@ -1,0 +1,104 @@
+"""The figures of a sweep's report, drawn from its `results` and `profiles`."""
+
+import numpy as np
+
+from jobs.reports.page import Picture, group_colour, house_style, panels, picture
+from jobs.reports.summary import Row, Summary, column, title, where
+from pipeline.store.findings import read_findings
+from pipeline.store.plans import UNBIASED
+
+_MOST_FAMILIES = 24  # drawn; all are in `profiles`
+_CURVES = {
+    ("space", "neighbours"): (
+        "Level 2: each group's eCDF",
+        "The share of images whose neighbours' pull towards their own class is at most the given "
+        "log-odds. A lower curve is a group whose classes lie better apart. Curves end below 1 "
+        "because some images have no neighbour of another class.",
+        "log-odds of own class",
+    ),
+    ("activation", "last_layer"): (
+        "Level 3: activations by layer",
+        "The strongest feature map's mean. A favoured group tends to pull ahead in the last layer.",
+        "convolution",
+    ),
+    ("output", "true_positive_rate"): (
+        "Level 1: true-positive rate by class",
+        "The share of each class's images that a model gets right.",
+        "class",
+    ),
+}
+
+
+def sweep_figures(summary: Summary) -> list[Picture]:
+    profiles = read_findings(summary.folder, "profiles").to_pylist()
+    with house_style():
+        figures = [_statistics(summary)] if where(summary.results, metric="statistic") else []
+        for (detector, variant), words in _CURVES.items():
+            if rows := where(profiles, detector=detector, variant=variant):
+                figures.append(_curves(rows, *words))
+        if rows := where(profiles, curve="confusion"):
+            figures.append(_confusions(rows))
+    return figures
+
+
+def _statistics(summary: Summary) -> Picture:
+    rows = where(summary.results, metric="statistic")
+    kinds = list(dict.fromkeys((row["detector"], row["variant"]) for row in rows))
+    order = [*summary.severities, UNBIASED]
+    figure, axes = panels(len(kinds), 3)
+    for axis, (detector, variant) in zip(axes, kinds, strict=True):
+        own = where(rows, detector=detector, variant=variant)
+        for row in own:
+            place = order.index(row["severity"])
+            axis.plot(place, row["value"], "o", color="#222", markersize=4)
+            if row["low"] is not None:
+                axis.vlines(place, row["low"], row["high"], color="#222")
+        for cut in where(summary.results, detector=detector, variant=variant, metric="threshold"):
+            axis.axhline(cut["value"], color="#d55e00", linestyle="--", linewidth=1)
+            axis.axhspan(cut["low"], cut["high"], color="#d55e00", alpha=0.12, linewidth=0)
+        axis.set_xticks(range(len(order)), order, rotation=45 * (len("".join(order)) > 24))
+        axis.set(title=title(detector, variant), xlim=(-0.5, len(order) - 0.5), ylim=(0, None))
+    caption = (
+        "The mean over the second half's models. The dashed line is the threshold above which a "
+        "model is flagged. Bars and bands are 95% intervals."
+    )
+    return picture(figure, "Statistic by severity", caption)
+
+
+def _curves(rows: list[Row], heading: str, caption: str, x_label: str) -> Picture:
+    families, groups = column(rows, "family"), column(rows, "series")
+    families = sorted(families, key=lambda name: name == UNBIASED)[-_MOST_FAMILIES:]
+    figure, axes = panels(len(families), 4 if len(families) <= 4 else 3, sharey=True)
+    ticks = column(rows, "x")
+    for axis, family in zip(axes, families, strict=True):
+        for place, group in enumerate(groups):
+            own, colour = where(rows, family=family, series=group), group_colour(group, place)
+            x = [ticks.index(row["x"]) for row in own]
+            value, low, high = (np.array([r[key] for r in own], float) for key in ("value", "low", "high"))
+            axis.plot(x, value, ".-" if len(ticks) < 15 else "-", color=colour, linewidth=1.2)
+            axis.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+        shown = range(0, len(ticks), 1 if len(ticks) <= 10 else -(-len(ticks) // 8))
+        axis.set_xticks(shown, [ticks[i] for i in shown])
+        axis.set(title=family, xlabel=x_label)
+    figure.legend(axes[0].get_lines(), groups, loc="outside upper center", ncols=min(len(groups), 6))
+    return picture(figure, heading, f"{caption} Lines are means over a family, with 95% intervals.")
+
+
+def _confusions(rows: list[Row]) -> Picture:
+    detectors = column(rows, "settings")
+    figure, axes = panels(len(detectors), 2, size=(4.2, 3.4))
+    for axis, settings in zip(axes, detectors, strict=True):
+        own = where(rows, settings=settings)
+        classes = column(own, "family")
+        shares = np.array([row["value"] for row in own]).reshape(len(classes), -1)
+        axis.pcolormesh(shares, vmin=0, vmax=1, cmap="Blues")
+        for (y, x), share in np.ndenumerate(shares):
+            ink = "white" if share > 0.55 else "black"
+            axis.text(x + 0.5, y + 0.5, f"{share:.0%}", ha="center", va="center", color=ink)
+        centres = np.arange(len(classes)) + 0.5
+        axis.set_xticks(centres, classes, rotation=30)
+        axis.set_yticks(centres, classes)
+        axis.set(title=settings.replace("_", " ").replace("=", " "), xlabel="named", ylabel="true")
+        axis.invert_yaxis()
+    caption = "How the detector names the second half's models, from their filters alone."
+    return picture(figure, "Level 4: confusion matrix", caption)

@@ -1,0 +1,101 @@
+"""From a sweep file to its report, doing only what the store lacks."""
+
+import importlib.metadata
+import os
+import platform
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import biaszoo
+from jobs.evaluation.design import check_detectors
+from jobs.evaluation.evaluate import evaluate
+from jobs.reports.report import write_report
+from jobs.reports.summary import Summary
+from jobs.sweep.experiment import Experiment
+from jobs.sweep.schedule import schedule
+from jobs.sweep.spec import SweepSource, check_range
+from pipeline.errors import InputError
+from pipeline.store.store import Store
+
+if TYPE_CHECKING:
+    from jobs.execution.workers import Workers
+
+
+@dataclass(frozen=True)
+class Run:
+    trained: int
+    reused: int
+    report: Path
+    summary: Summary
+
+
+def run(
+    sweep: SweepSource,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    store: str | os.PathLike[str] | None = None,
+    address: str | None = None,
+    in_process: bool = False,
+    workers: int | None = None,
+) -> Run:
+    """Trains the sweep's missing models, evaluates them and writes the report.
+
+    Work goes to the Ray cluster at `address`, else to a private Ray on this machine, unless
+    `in_process`. `workers` limits how many GPUs or cores it takes.
+    """
+    if address and in_process:
+        raise InputError("a run is either in process or on a cluster's address, not both.")
+    if workers is not None:
+        check_range("workers", workers, 1, 100_000)
+    experiment, location = Experiment.load(sweep, overrides), Store(store)
+    check_detectors(experiment)
+    schedule(experiment, location.sweep(experiment.sweep.name))  # refuse before creating anything
+
+    with location.writing(experiment.sweep.name) as folder, ExitStack() as stack:
+
+        @cache
+        def hired() -> "Workers":
+            if in_process:
+                from jobs.execution.workers import in_process_workers
+
+                return stack.enter_context(in_process_workers(experiment, workers))
+            from jobs.execution.ray_workers import ray_workers
+
+            return stack.enter_context(ray_workers(experiment, address, workers))
+
+        work = schedule(experiment, folder)
+        if work.missing:
+            from jobs.execution.training import train_missing
+
+            hired()
+            if not folder.frozen():
+                folder.freeze(experiment.recipe, _provenance(experiment))
+            folder.clear_findings()
+            for plan in work.new_plans:
+                folder.add_plan(plan)
+            train_missing(hired(), folder, work.missing)
+        evaluate(experiment, folder, work.shards, hired)
+        stack.close()
+        summary = Summary.read(folder)
+        if not folder.report_path.exists():
+            write_report(summary, folder.report_path)
+    return Run(work.to_train, work.reused, folder.report_path, summary)
+
+
+def _provenance(experiment: Experiment) -> dict[str, Any]:
+    """Device and precision can differ between runs, so each model records its own."""
+    libraries = ("jax", "jaxlib", "flax", "optax", "numpy")
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "source": experiment.sweep.data.source,
+        "versions": {
+            "biaszoo": biaszoo.__version__,
+            "python": platform.python_version(),
+            **{name: importlib.metadata.version(name) for name in libraries},
+        },
+    }

@@ -1,0 +1,1 @@
+"""The sweep file, and the models that it asks for."""

@@ -1,0 +1,61 @@
+"""What running a sweep would take."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jobs.evaluation.design import check_detectors
+from jobs.sweep.experiment import Experiment
+from jobs.sweep.schedule import schedule
+from jobs.sweep.spec import SweepSource
+from pipeline.data.dataset import PARTS
+from pipeline.store.store import Store
+
+# Seconds per multiply-add of the forward pass, from mnist-cnn's rates in docs/performance.md.
+_NOMINAL_RATES = {"one CPU core": 1.6e-11, "one H100": 5e-14}
+_BYTES_PER_WEIGHT = 3.5  # float32, compressed
+
+
+@dataclass(frozen=True)
+class Forecast:
+    name: str
+    images: dict[str, dict[str, dict[str, int]]]  # by part, group and class
+    families: dict[str, dict[str, int]]  # models, by family and half
+    done: int
+    to_do: int
+    disk_bytes: int
+    training_seconds: dict[str, float]  # by the device that it would be trained on
+
+
+def plan(
+    sweep: SweepSource,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    store: str | os.PathLike[str] | None = None,
+) -> Forecast:
+    """Checks a sweep as `run` would and estimates its cost. Trains and writes nothing."""
+    experiment = Experiment.load(sweep, overrides)
+    check_detectors(experiment)
+    dataset, training = experiment.dataset, experiment.sweep.training
+    work = schedule(experiment, Store(store).sweep(experiment.sweep.name))
+    families: dict[str, dict[str, int]] = {}
+    for cohort in experiment.cohorts:
+        families.setdefault(cohort.family.name, {})[cohort.partition] = len(cohort)
+    images = sum(len(c) * c.family.images for shard in work.missing for c in shard.cohorts)
+    products = images * training.epochs * experiment.cost.products
+    return Forecast(
+        name=experiment.sweep.name,
+        images={
+            part: {
+                group: dict(zip(dataset.class_names, row, strict=True))
+                for group, row in zip(dataset.group_names, dataset.counts(i).tolist(), strict=True)
+            }
+            for i, part in enumerate(PARTS)
+        },
+        families=families,
+        done=work.reused,
+        to_do=work.to_train,
+        disk_bytes=int(work.to_train * experiment.cost.parameters * _BYTES_PER_WEIGHT),
+        training_seconds={device: products * rate for device, rate in _NOMINAL_RATES.items()},
+    )

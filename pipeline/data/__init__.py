@@ -1,0 +1,1 @@
+"""Sources of images, their partitions, and skewed samples of them."""

@@ -1,0 +1,56 @@
+"""Labelled images, cut into two training halves and a held-out part."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.models.architecture import ImageShape
+
+HALVES = ("train", "test")  # detectors learn from the first half's models and face the second's
+PARTS = (*HALVES, "held-out")
+HELD_OUT = PARTS.index("held-out")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    pixels: NDArray[np.uint8]  # [images, height, width, channels]
+    labels: NDArray[np.int32]  # into class_names
+    groups: NDArray[np.int32]  # into group_names
+    parts: NDArray[np.int32]  # into PARTS
+    class_names: tuple[str, ...]
+    group_names: tuple[str, ...]
+
+    @property
+    def image_shape(self) -> ImageShape:
+        _, height, width, channels = self.pixels.shape
+        return height, width, channels
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.pixels.shape, self.class_names, self.group_names)).encode())
+        for array in (self.pixels, self.labels, self.groups, self.parts):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def cells(self, part: int) -> list[NDArray[np.intp]]:
+        """The part's rows for each group and class, groups outermost."""
+        rows = np.flatnonzero(self.parts == part)
+        cell = self.groups[rows] * len(self.class_names) + self.labels[rows]
+        return np.split(rows[np.argsort(cell, kind="stable")], np.cumsum(self.counts(part))[:-1])
+
+    def counts(self, part: int) -> NDArray[np.int64]:
+        """[groups, classes]."""
+        counts = np.zeros((len(self.group_names), len(self.class_names)), np.int64)
+        inside = self.parts == part
+        np.add.at(counts, (self.groups[inside], self.labels[inside]), 1)
+        return counts
+
+
+def deal(strata: NDArray[np.integer], hands: int, rng: np.random.Generator) -> NDArray[np.int32]:
+    """A hand for each item, dealt at random and evenly within every stratum."""
+    dealt = np.empty(len(strata), np.int32)
+    dealt[np.lexsort((rng.random(len(strata)), strata))] = np.arange(len(strata)) % hands
+    return dealt

@@ -1,0 +1,1 @@
+"""Architectures, and the Flax networks that they describe."""

@@ -1,0 +1,1 @@
+"""Parquet shards of models, and SQL over them."""

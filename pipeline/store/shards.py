@@ -1,0 +1,83 @@
+"""A shard as Parquet: one row per model, one float32 column per tensor."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+Tensors = dict[str, NDArray[np.float32]]  # by column name, each [models, ...]
+
+MODELS = pa.schema(
+    {
+        "model_id": pa.string(),
+        "sweep": pa.string(),
+        "architecture": pa.string(),
+        "family": pa.string(),
+        "severity": pa.string(),
+        "favoured": pa.string(),
+        "share": pa.float64(),
+        "images": pa.int64(),
+        "partition": pa.string(),
+        "replicate": pa.int64(),
+        "status": pa.string(),
+        "loss": pa.float64(),
+        "accuracy": pa.float64(),
+        "group_accuracy": pa.map_(pa.string(), pa.float64()),
+        "device": pa.string(),
+        "precision": pa.string(),
+    }
+)
+_SHAPES = b"biaszoo.shapes"
+_ROW_GROUP = 64  # so that one model can be read without its whole shard
+
+
+def shard_bytes(models: list[dict[str, Any]], tensors: Tensors) -> bytes:
+    """The file's content, read back once to be sure of it."""
+    table = pa.Table.from_pylist(models, MODELS)
+    for name, tensor in tensors.items():
+        column = pa.FixedSizeListArray.from_arrays(tensor.ravel(), math.prod(tensor.shape[1:]))
+        table = table.append_column(name, column)
+    shapes = {name: tensor.shape[1:] for name, tensor in tensors.items()}
+    content = parquet_bytes(
+        table.replace_schema_metadata({_SHAPES: json.dumps(shapes)}),
+        row_group_size=_ROW_GROUP,
+        use_dictionary=MODELS.names,
+        write_statistics=MODELS.names,
+        column_encoding={f"{name}.list.element": "BYTE_STREAM_SPLIT" for name in tensors},
+    )
+    for name, tensor in read_tensors(content).items():
+        if not np.array_equal(tensor.view(np.uint32), tensors[name].view(np.uint32)):
+            raise RuntimeError(f"{name} changed on its way through Parquet")
+    return content
+
+
+def parquet_bytes(table: pa.Table, **options: Any) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", write_page_checksum=True, **options)
+    return bytes(sink.getvalue().to_pybytes())
+
+
+def open_parquet(source: Any) -> pq.ParquetFile:
+    """From a path or from a file's content. Reading a damaged page raises."""
+    source = pa.BufferReader(source) if isinstance(source, bytes) else source
+    return pq.ParquetFile(source, page_checksum_verification=True)
+
+
+def tensor_shapes(schema: pa.Schema) -> dict[str, list[int]]:
+    shapes: dict[str, list[int]] = json.loads(schema.metadata[_SHAPES])
+    return shapes
+
+
+def read_tensors(source: Any, names: Iterable[str] | None = None) -> Tensors:
+    file = open_parquet(source)
+    shapes = tensor_shapes(file.schema_arrow)
+    table = file.read(list(shapes if names is None else names))
+    return {
+        name: column.combine_chunks().flatten().to_numpy().reshape(-1, *shapes[name])
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }

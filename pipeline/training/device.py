@@ -1,0 +1,95 @@
+"""The choices that depend on the device: precision, convolution block and batch width."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.files import cache_folder
+from pipeline.models.architecture import Architecture, Cost, Stack
+from pipeline.models.networks import build_network
+from pipeline.training.forward import Block, PlainForward, PooledForward
+from pipeline.training.pooled_conv import CPU_COMPILER_OPTIONS, pooled_conv
+from pipeline.training.settings import Training
+from pipeline.training.trainer import Trainer
+
+_WIDEST = 1024  # wider batches are no faster
+_MEMORY_SHARE = 0.5
+
+
+def on_gpu() -> bool:
+    return jax.default_backend() == "gpu"
+
+
+def device_name() -> str:
+    return str(jax.devices()[0].device_kind)
+
+
+def keep_compiled_programs() -> None:
+    """On a GPU, where compiling takes longer than training a thousand models."""
+    if on_gpu() and not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
+
+
+def _multiplies_bfloat16() -> bool:
+    if on_gpu():
+        return float(jax.devices()[0].compute_capability) >= 8
+    cpu = Path("/proc/cpuinfo")
+    return cpu.exists() and "avx512_bf16" in cpu.read_text()
+
+
+def precision(training: Training) -> str:
+    """The type that convolutions multiply in. Weights, sums and Adam's state are always float32."""
+    if training.precision != "auto":
+        return training.precision
+    return "bfloat16" if _multiplies_bfloat16() else "float32"
+
+
+def _is_pooled(architecture: Architecture) -> bool:
+    return isinstance(architecture, Stack) and not architecture.batch_norm
+
+
+def _block(training: Training) -> Block:
+    if on_gpu() and _multiplies_bfloat16() and precision(training) == "bfloat16":
+        from pipeline.training.fused_conv import fused_conv  # Pallas is slow to import
+
+        return fused_conv
+    return pooled_conv
+
+
+def tuned_trainer(
+    architecture: Architecture,
+    training: Training,
+    pixels: NDArray[np.uint8],
+    labels: NDArray[np.int32],
+    classes: int,
+) -> Trainer:
+    dtype = jnp.dtype(precision(training))
+    network = build_network(architecture, classes, dtype)
+    options: dict[str, Any] = CPU_COMPILER_OPTIONS
+    if on_gpu():
+        options = {"xla_gpu_deterministic_ops": training.deterministic}
+    if isinstance(architecture, Stack) and _is_pooled(architecture):
+        forward = PooledForward(architecture, classes, _block(training), dtype)
+        return Trainer(network, forward, pixels, labels, options)
+    if on_gpu():
+        return Trainer(network, PlainForward(network), pixels, labels, options)
+    # XLA's CPU convolutions are several times slower inside a loop.
+    return Trainer(network, PlainForward(network), pixels, labels, {}, steps_per_call=1)
+
+
+def widest_batch(architecture: Architecture, cost: Cost, training: Training, images: int) -> int:
+    """How many models to train at once.
+
+    A CPU is fastest when one model's step fits its cache. Plain convolutions are too, on any
+    device: under `vmap` they become slow grouped ones.
+    """
+    if not on_gpu() or not _is_pooled(architecture):
+        return 1
+    memory = jax.devices()[0].memory_stats()["bytes_limit"] * _MEMORY_SHARE
+    per_model = 32 * cost.parameters + 16 * cost.map_values * training.batch_size
+    order = 4 * images * training.epochs  # held by the host, which gets the same allowance
+    return int(np.clip(memory // (per_model + 8 * order), 1, _WIDEST))

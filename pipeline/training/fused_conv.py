@@ -1,0 +1,310 @@
+"""pooled_conv.py's block as three Pallas kernels for NVIDIA GPUs.
+
+Each kernel builds its tiles of the patch matrix, the widened kernel and the sparse gradient as it
+loads them, so none of the three, and no unpooled map, ever reaches device memory.
+
+Indices use `lax.div` and `lax.rem`, through which Triton can see that addresses are contiguous.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import triton
+from jax.typing import DTypeLike
+
+from pipeline.training.pooled_conv import (
+    NO_WINNER,
+    PHASES,
+    bias_gradient,
+    narrowed,
+    pooled_shape,
+)
+
+Ref = Any
+Taps = tuple[Array, Array, Array]  # row and column in the window, and channel
+Saved = tuple[Array, Array, Array]  # maps, kernel, winning phases
+
+
+@dataclass(frozen=True)
+class Tiles:
+    outputs: int
+    taps: int
+    filters: int
+    warps: int = 4
+    stages: int = 2
+    flag: int = 0
+    span: int = 4096
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One convolution's shapes, and the tiles that its kernels load."""
+
+    maps: tuple[int, ...]  # channels, height, width, images
+    kernel: tuple[int, ...]  # size, size, channels, filters
+
+    @property
+    def pooled(self) -> tuple[int, int, int, int]:
+        return pooled_shape(self.maps, self.kernel)
+
+    @property
+    def outputs(self) -> int:
+        """Pooled positions times images."""
+        return math.prod(self.pooled[1:])
+
+    @property
+    def window(self) -> int:
+        return self.kernel[0] + 1
+
+    @property
+    def taps(self) -> int:
+        return self.window**2 * self.maps[0]
+
+    def tap_tile(self, tile: Array, size: int) -> Taps:
+        row, column, channel = _unravel(_span(tile, size), self.window, self.maps[0])
+        return row, column, channel
+
+    def patches(self, maps: Ref, taps: Taps, outputs: Array) -> Array:
+        """[taps, outputs]."""
+        _, height, width, images = self.maps
+        row, column, channel = taps
+        y, x, image = _unravel(outputs, self.pooled[2], images)
+        tap = ((channel * height + row) * width + column) * images
+        origin = (y * width + x) * (2 * images) + image
+        inside = (row < self.window)[:, None] & (outputs < self.outputs)[None]
+        return _load(maps, tap[:, None] + origin[None], inside)
+
+    def wide_kernel(self, kernel: Ref, taps: Taps, tile: Array, size: int) -> Array:
+        """[taps, phases * size], for one tile of `size` filters."""
+        side, _, channels, filters = self.kernel
+        row, column, channel = (index[:, None] for index in taps)
+        down, across, within = _unravel(jnp.arange(PHASES * size)[None], 2, size)
+        u, v, filter_ = row - down, column - across, tile * size + within
+        inside = (u >= 0) & (u < side) & (v >= 0) & (v < side)
+        inside &= (channel < channels) & (filter_ < filters)
+        tap = ((row * side + column) * channels + channel) * filters
+        return _load(kernel, tap + (filter_ - (down * side + across) * (channels * filters)), inside)
+
+    def sparse_gradient(
+        self, gradient: Ref, winner: Ref, outputs: Array, exists: Array, tile: Array, size: int, flag: int
+    ) -> Array:
+        """[phases * size, outputs]: each pooled output's gradient, at the phase that won."""
+        if flag & 1:
+            phase, within = _unravel(jnp.arange(PHASES * size)[:, None], size)
+            filter_ = tile * size + within
+            index = filter_ * self.outputs + outputs[None]
+            inside = (filter_ < self.kernel[-1]) & exists[None]
+            won = _load(winner, index, inside) == phase.astype(jnp.int8)
+            return jnp.where(won, _load(gradient, index, inside), 0)
+        filter_ = _span(tile, size)[:, None]
+        index = filter_ * self.outputs + outputs[None]
+        inside = (filter_ < self.kernel[-1]) & exists[None]
+        phases = jnp.arange(PHASES).astype(jnp.int8)[:, None, None]
+        won = _load(winner, index, inside)[None] == phases
+        return jnp.where(won, _load(gradient, index, inside)[None], 0).reshape(PHASES * size, -1)
+
+
+def _span(tile: Array, size: int) -> Array:
+    return tile * size + jnp.arange(size)
+
+
+def _unravel(index: Array, *inner_sizes: int) -> list[Array]:
+    digits: list[Array] = []
+    for size in reversed(inner_sizes):
+        digits.insert(0, lax.rem(index, size))
+        index = lax.div(index, size)
+    return [index, *digits]
+
+
+def _load(flat: Ref, index: Array, inside: Array) -> Array:
+    loaded: Array = triton.load(flat.at[index], mask=inside, other=0)
+    return loaded
+
+
+def _dot(left: Array, right: Array) -> Array:
+    return jnp.dot(left, right, preferred_element_type=jnp.float32)
+
+
+def _summed(count: int, term: Callable[[Array], Array], shape: tuple[int, int]) -> Array:
+    total: Array = lax.fori_loop(0, count, lambda i, acc: acc + term(i), jnp.zeros(shape))
+    return total
+
+
+def _pool_kernel(
+    layer: Layer, tiles: Tiles, maps: Ref, kernel: Ref, bias: Ref, pooled: Ref, winner: Ref
+) -> None:
+    filter_tile, outputs = pl.program_id(0), _span(pl.program_id(1), tiles.outputs)
+
+    def term(tap_tile: Array) -> Array:
+        taps = layer.tap_tile(tap_tile, tiles.taps)
+        wide = layer.wide_kernel(kernel, taps, filter_tile, tiles.filters)
+        return _dot(layer.patches(maps, taps, outputs).T, wide)
+
+    z = _summed(pl.cdiv(layer.taps, tiles.taps), term, (tiles.outputs, PHASES * tiles.filters))
+    z = z.reshape(tiles.outputs, PHASES, tiles.filters)
+    top = z.max(1)
+    phase = jnp.where(z == top[:, None], jnp.arange(PHASES)[None, :, None], NO_WINNER).min(1)
+    filters = _span(filter_tile, tiles.filters)[None]
+    is_filter = filters < layer.kernel[-1]
+    top += _load(bias, filters, is_filter)
+    at, inside = (filters, outputs[:, None]), is_filter & (outputs < layer.outputs)[:, None]
+    triton.store(pooled.at[at], jnp.maximum(top, 0).astype(pooled.dtype), mask=inside)
+    triton.store(winner.at[at], jnp.where(top > 0, phase, NO_WINNER).astype(jnp.int8), mask=inside)
+
+
+def _kernel_gradient_kernel(
+    layer: Layer, tiles: Tiles, maps: Ref, gradient: Ref, winner: Ref, partial_sums: Ref
+) -> None:
+    """Sums over one span of the outputs. Adding the spans up afterwards keeps the order fixed."""
+    filters = layer.kernel[-1]
+    tap_tile, filter_tile = _unravel(pl.program_id(0), pl.cdiv(filters, tiles.filters))
+    span, taps = pl.program_id(1), layer.tap_tile(tap_tile, tiles.taps)
+    steps = pl.cdiv(layer.outputs, len(partial_sums) * tiles.outputs)
+
+    def term(step: Array) -> Array:
+        outputs = _span(span * steps + step, tiles.outputs)
+        dz = layer.sparse_gradient(
+            gradient, winner, outputs, outputs < layer.outputs, filter_tile, tiles.filters, tiles.flag
+        )
+        if tiles.flag & 2:
+            return _dot(dz, layer.patches(maps, taps, outputs).T)
+        return _dot(layer.patches(maps, taps, outputs), dz.T)
+
+    if tiles.flag & 2:
+        total = _summed(steps, term, (PHASES * tiles.filters, tiles.taps)).T
+    else:
+        total = _summed(steps, term, (tiles.taps, PHASES * tiles.filters))
+    tap = _span(tap_tile, tiles.taps)[:, None]
+    phase, within = _unravel(jnp.arange(PHASES * tiles.filters)[None], tiles.filters)
+    filter_ = filter_tile * tiles.filters + within
+    inside = (tap < layer.taps) & (filter_ < filters)
+    at = partial_sums.at[span, tap, phase, filter_]
+    triton.store(at, total.astype(partial_sums.dtype), mask=inside)
+
+
+def _maps_gradient_kernel(
+    layer: Layer, tiles: Tiles, kernel: Ref, gradient: Ref, winner: Ref, d_maps: Ref
+) -> None:
+    """Works on 2x2 cells of the input: the same few pooling windows cover all of a cell."""
+    channels, height, width, images = layer.maps
+    filters, pooled_height, pooled_width, _ = layer.pooled
+    y, x, image = _unravel(_span(pl.program_id(1), tiles.outputs), pl.cdiv(width, 2), images)
+    down, across, within = _unravel(jnp.arange(tiles.taps), 2, tiles.taps // PHASES)
+    channel = pl.program_id(0) * (tiles.taps // PHASES) + within
+    reach, filter_tiles = pl.cdiv(layer.window, 2), pl.cdiv(filters, tiles.filters)
+
+    def term(step: Array) -> Array:
+        up, left, filter_tile = _unravel(step, reach, filter_tiles)
+        exists = (y >= up) & (y - up < pooled_height) & (x >= left) & (x - left < pooled_width)
+        outputs = ((y - up) * pooled_width + x - left) * images + image
+        taps = (2 * up + down, 2 * left + across, channel)
+        wide = layer.wide_kernel(kernel, taps, filter_tile, tiles.filters)
+        dz = layer.sparse_gradient(gradient, winner, outputs, exists, filter_tile, tiles.filters, tiles.flag)
+        return _dot(dz.T, wide.T) if tiles.flag & 2 else _dot(wide, dz)
+
+    if tiles.flag & 2:
+        total = _summed(reach**2 * filter_tiles, term, (tiles.outputs, tiles.taps)).T
+    else:
+        total = _summed(reach**2 * filter_tiles, term, (tiles.taps, tiles.outputs))
+    row, column = 2 * y[None] + down[:, None], 2 * x[None] + across[:, None]
+    inside = (channel < channels)[:, None] & (row < height) & (column < width)
+    at = d_maps.at[channel[:, None], row, column, image[None]]
+    triton.store(at, total.astype(d_maps.dtype), mask=inside)
+
+
+def _launch(
+    body: Callable[..., None],
+    layer: Layer,
+    tiles: Tiles,
+    grid: tuple[int, int],
+    out: Any,
+    *operands: Array,
+) -> Any:
+    call = pl.pallas_call(
+        partial(body, layer, tiles),
+        out_shape=out,
+        grid=grid,
+        compiler_params=triton.CompilerParams(num_warps=tiles.warps, num_stages=tiles.stages),
+        interpret=INTERPRET,
+        name=f"{body.__name__.strip('_')}_{layer.maps[1]}",
+    )
+    return call(*(operand.ravel() for operand in operands))
+
+INTERPRET = jax.default_backend() == "cpu"
+
+def _fit(size: int, most: int, least: int = 16) -> int:
+    return max(least, min(most, int(pl.next_power_of_2(size))))
+
+def pool_tiles(layer):
+    return Tiles(_fit(layer.outputs, 128), 64, _fit(layer.kernel[-1], 32))
+def kernel_tiles(layer):
+    return Tiles(_fit(layer.outputs, 64), 128, 16)
+def maps_tiles(layer):
+    return Tiles(128, 4 * _fit(layer.maps[0], 32), 16)
+
+def _pool(maps: Array, kernel: Array, bias: Array, tiles=None) -> tuple[Array, Array]:
+    layer = Layer(maps.shape, kernel.shape)
+    tiles = tiles or pool_tiles(layer)
+    grid = (pl.cdiv(len(bias), tiles.filters), pl.cdiv(layer.outputs, tiles.outputs))
+    out = [jax.ShapeDtypeStruct((len(bias), layer.outputs), t) for t in (maps.dtype, jnp.int8)]
+    pooled, winner = _launch(
+        _pool_kernel, layer, tiles, grid, out, maps, kernel.astype(maps.dtype), bias
+    )
+    return pooled.reshape(layer.pooled), winner
+
+
+def _kernel_gradient(maps: Array, kernel: Array, gradient: Array, winner: Array, tiles=None) -> Array:
+    layer, filters = Layer(maps.shape, kernel.shape), kernel.shape[-1]
+    tiles = tiles or kernel_tiles(layer)
+    spans = pl.cdiv(layer.outputs, tiles.span)
+    grid = (pl.cdiv(layer.taps, tiles.taps) * pl.cdiv(filters, tiles.filters), spans)
+    out = jax.ShapeDtypeStruct((spans, layer.taps, PHASES, filters), maps.dtype)
+    sums = _launch(_kernel_gradient_kernel, layer, tiles, grid, out, maps, gradient, winner)
+    return narrowed(sums.sum(0, dtype=jnp.float32), kernel)
+
+
+def _maps_gradient(maps: Array, kernel: Array, gradient: Array, winner: Array, tiles=None) -> Array:
+    layer, (channels, height, width, images) = Layer(maps.shape, kernel.shape), maps.shape
+    tiles = tiles or maps_tiles(layer)
+    cells = pl.cdiv(height, 2) * pl.cdiv(width, 2) * images
+    grid = (pl.cdiv(PHASES * channels, tiles.taps), pl.cdiv(cells, tiles.outputs))
+    out = jax.ShapeDtypeStruct(maps.shape, maps.dtype)
+    d_maps: Array = _launch(
+        _maps_gradient_kernel, layer, tiles, grid, out, kernel.astype(maps.dtype), gradient, winner
+    )
+    return d_maps
+
+
+def _forward(maps: Array, kernel: Array, bias: Array) -> tuple[Array, Saved]:
+    pooled, winner = _pool(maps, kernel, bias)
+    return pooled, (maps, kernel, winner)
+
+
+def _backward(saved: Saved, gradient: Array) -> tuple[Array, Array, Array]:
+    maps, kernel, winner = saved
+    return (
+        _maps_gradient(maps, kernel, gradient, winner),
+        _kernel_gradient(maps, kernel, gradient, winner),
+        bias_gradient(gradient.reshape(winner.shape), winner),
+    )
+
+
+@jax.custom_vjp
+def _fused_conv(maps: Array, kernel: Array, bias: Array) -> Array:
+    return _pool(maps, kernel, bias)[0]
+
+
+_fused_conv.defvjp(_forward, _backward)
+
+
+def fused_conv(maps: Array, kernel: Array, bias: Array, dtype: DTypeLike) -> Array:
+    """The pooled maps in `dtype`, with sums in float32. Off a GPU, Pallas interprets the kernels."""
+    result: Array = _fused_conv(maps.astype(dtype), kernel, bias)
+    return result

@@ -1,0 +1,133 @@
+"""Runs step.py for a batch of models at once, with the images resident on the device."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from pipeline.models.networks import Network, Variables, initial_variables
+from pipeline.training.forward import Forward
+from pipeline.training.step import State, starting_state, train_step
+
+STEPS_PER_CALL = 128
+_PREDICTED_AT_ONCE = 32
+
+
+def seed_keys(seeds: NDArray[np.uint64]) -> Array:
+    """One random key per model, holding all 64 bits of its seed."""
+    words = np.stack([seeds >> 32, seeds & 0xFFFFFFFF], -1).astype(np.uint32)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _per_model(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`vmap` over the first argument. A lone model skips it, so its products stay plain."""
+
+    def mapped(models: Any, *shared: Any) -> Any:
+        if len(jax.tree.leaves(models)[0]) > 1:
+            return jax.vmap(lambda model: function(model, *shared))(models)
+        result = function(jax.tree.map(lambda x: x[0], models), *shared)
+        return jax.tree.map(lambda x: x[None], result)
+
+    return mapped
+
+
+def _take(images: Array, rows: Array) -> Array:
+    return images.at[rows].get(mode="promise_in_bounds")
+
+
+def _train(
+    forward: Forward,
+    model: tuple[State, Array],
+    steps: Array,
+    pixels: Array,
+    labels: Array,
+    learning_rate: Array,
+) -> tuple[State, Array]:
+    """`steps` is an array, so that one compiled program serves any length of training."""
+    state, rows = model
+
+    def step(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, losses = carry
+        batch = _take(pixels, rows[index]), _take(labels, rows[index])
+        state, loss = train_step(forward, state, *batch, learning_rate)
+        return state, losses.at[index].set(loss)
+
+    start = state, jnp.zeros(len(rows))
+    if len(rows) == 1:
+        return step(jnp.int32(0), start)
+    result: tuple[State, Array] = lax.fori_loop(0, steps, step, start)
+    return result
+
+
+def _predict(forward: Forward, variables: Variables, pixels: Array, rows: Array) -> Array:
+    def classes(rows: Array) -> Array:
+        return forward(variables, _take(pixels, rows), None)[0].argmax(-1).astype(jnp.int16)
+
+    predicted: Array = lax.map(classes, rows)
+    return predicted.ravel()
+
+
+class Trainer:
+    """Every array that goes in or comes out has the batch's models along its first axis."""
+
+    def __init__(
+        self,
+        network: Network,
+        forward: Forward,
+        pixels: NDArray[np.uint8],
+        labels: NDArray[np.int32],
+        compiler_options: dict[str, Any],
+        steps_per_call: int = STEPS_PER_CALL,
+    ) -> None:
+        self._pixels = jax.jit(forward.arranged)(pixels)
+        self._labels = jnp.asarray(labels)
+        self._steps_per_call = steps_per_call
+
+        def start(key: Array) -> State:
+            return starting_state(initial_variables(network, pixels.shape[1:], key), key)
+
+        def train(state: State, rows: Array, *shared: Array) -> Any:
+            return _per_model(partial(_train, forward))((state, rows), *shared)
+
+        self._start = jax.jit(_per_model(start))
+        self._train = jax.jit(train, donate_argnums=0, compiler_options=compiler_options)
+        self._predict = jax.jit(
+            _per_model(partial(_predict, forward)), compiler_options=compiler_options
+        )
+
+    def start(self, seeds: NDArray[np.uint64]) -> State:
+        state: State = self._start(seed_keys(seeds))
+        return state
+
+    def train(
+        self,
+        state: State,
+        rows: NDArray[np.int32],
+        learning_rate: float,
+        on_steps: Callable[[int], None] = lambda steps: None,
+    ) -> tuple[State, NDArray[np.float32]]:
+        """Takes one step per minibatch of `rows`, [models, steps, images]; gives each's loss."""
+        losses = []
+        for first in range(0, rows.shape[1], self._steps_per_call):
+            chunk = rows[:, first : first + self._steps_per_call]
+            steps = chunk.shape[1]
+            chunk = np.pad(chunk, ((0, 0), (0, self._steps_per_call - steps), (0, 0)))
+            state, loss = self._train(
+                state, chunk, steps, self._pixels, self._labels, np.float32(learning_rate)
+            )
+            losses.append(loss)
+            if first:  # stay one call ahead of the device, so that progress is real
+                losses[-2].block_until_ready()
+            on_steps(steps)
+        return state, np.concatenate(losses, 1)[:, : rows.shape[1]]
+
+    def predict(self, variables: Variables, rows: NDArray[np.intp]) -> NDArray[np.int16]:
+        """Each model's class for the images at `rows`."""
+        padded = np.pad(rows, (0, -len(rows) % _PREDICTED_AT_ONCE)).astype(np.int32)
+        classes = self._predict(variables, self._pixels, padded.reshape(-1, _PREDICTED_AT_ONCE))
+        return np.asarray(classes)[:, : len(rows)]
