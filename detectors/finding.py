@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from detectors.images import Images
 from detectors.arrays import Floats
+from detectors.images import Images
 from detectors.ranks import (
     group_pairs,
     ks_distance,

@@ -40,10 +40,15 @@ class Images:
         rng = np.random.default_rng(0)
         count = min(_FOLDS, int(np.bincount(groups).min()))
         folds = np.empty(len(labels), np.intp)
-        folds[np.lexsort((rng.random(len(labels)), labels, groups))] = np.arange(len(labels)) % count
+        folds[np.lexsort((rng.random(len(labels)), labels, groups))] = (
+            np.arange(len(labels)) % count
+        )
         draws = rng.multinomial(count, np.full(count, 1 / count), RESAMPLES)
         return cls(
-            labels.astype(np.intp), groups.astype(np.intp), folds, np.vstack([np.ones(count), draws])
+            labels.astype(np.intp),
+            groups.astype(np.intp),
+            folds,
+            np.vstack([np.ones(count), draws]),
         )
 
     @property
@@ -57,7 +62,7 @@ class Images:
         per_fold = np.bincount(index, weights, self.draws.shape[1] * cells).reshape(-1, cells)
         return np.asarray(self.draws @ per_fold).reshape(-1, self.group_count, count)
 
-    def group_means(self, values: NDArray[np.generic]) -> Floats:
-        """[..., images] to [groups, ...]."""
+    def group_means(self, values: NDArray[np.float32]) -> Floats:
+        """[images, columns] to [groups, columns]."""
         members = self.groups == np.arange(self.group_count)[:, None]
-        return np.tensordot(members / members.sum(1, keepdims=True), values, (1, -1))
+        return np.asarray((members / members.sum(1, keepdims=True)) @ values)

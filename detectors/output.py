@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from detectors.arrays import Floats, Indices
 from detectors.finding import Curve, Finding, largest_gap
 from detectors.images import Images
-from detectors.arrays import Floats, Indices
 
 
 def output_findings(predicted: Indices, images: Images, classes: int) -> dict[str, Finding]:

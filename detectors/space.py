@@ -10,64 +10,70 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpy.typing import NDArray
 
 from detectors.finding import Curve, Finding, largest_gap
 from detectors.images import Images
+from detectors.selection import smallest_on_device, smallest_on_host
 
 VARIANTS = ("all_points", "neighbours")  # what p_i is normalised over
 ECDF_POINTS = np.arange(-10, 61, 2)  # log-odds
 
-
-def _log_mass(distances: Array, weights: Array) -> Array:
-    """The logarithm of the weighted sum of exp(-distance) along each row."""
-    distances = jnp.where(weights > 0, distances, jnp.inf)
-    nearest = distances.min(-1)
-    nearest = jnp.where(nearest < jnp.inf, nearest, 0)
-    return jnp.log((weights * jnp.exp(nearest[:, None] - distances)).sum(-1)) - nearest
+_CPU_BLOCK, _GPU_BLOCK = 2**20, 2**27  # distances at a time
 
 
-def log_masses(distances: Array, same: Array, edge: Array, neighbours: int) -> list[Array]:
-    """Equation 1's numerators, summed over neighbours of the same class, of others, and the rest.
+@partial(jax.jit, static_argnames="height")
+def _keys(points: Array, norms: Array, labels: Array, first: Array, height: int) -> Array:
+    """Squared distances from `height` points to all, as integers in the same order.
 
-    `edge` is the squared distance of the last neighbour. Points tied there share the places left.
+    The last bit says that the two share a class. So selecting by value needs no indices, and a tie
+    for the last place among the neighbours goes to another class, wherever the points stand.
     """
-    inside, tied = (distances < edge).astype(jnp.float32), (distances == edge).astype(jnp.float32)
-    weights = inside + tied * ((neighbours - inside.sum(-1)) / tied.sum(-1))[:, None]
-    parts = jnp.where(same, weights, 0), jnp.where(same, 0, weights), 1 - weights
-    return [_log_mass(distances, part) for part in parts]
+    rows = jnp.minimum(first + jnp.arange(height), len(points) - 1)
+    products = jnp.dot(points[rows], points.T, precision="highest")
+    distances = jnp.abs(norms[rows, None] + norms[None] - 2 * products)
+    distances = jnp.where(rows[:, None] == jnp.arange(len(points))[None], jnp.inf, distances)
+    return distances.view(jnp.int32) & ~1 | (labels[rows, None] == labels[None])
 
 
-def _edge_on_host(distances: Array, neighbours: int) -> Array:
-    def select(distances: Array) -> NDArray[np.float32]:
-        return np.partition(distances, neighbours - 1, -1)[:, neighbours - 1 : neighbours]
-
-    shape = jax.ShapeDtypeStruct((len(distances), 1), jnp.float32)
-    edge: Array = jax.pure_callback(select, shape, distances)
-    return edge
+def _distances(keys: Array) -> Array:
+    return (keys & ~1).view(jnp.float32)
 
 
-@partial(jax.jit, static_argnames="neighbours")
-def neighbour_log_odds(embeddings: Array, labels: Array, neighbours: int) -> Array:
+@jax.jit
+def _log_mass_beyond(keys: Array, nearest: Array) -> Array:
+    """Equation 1's numerators, summed over the points that are not neighbours."""
+    neighbours, closest = nearest[:, :-1], nearest[:, -1:]
+    terms = jnp.where(keys >= closest, jnp.exp(_distances(closest) - _distances(keys)), 0)
+    total = terms.sum(1) - (neighbours == closest).sum(1)
+    return jnp.where(total > 0, jnp.log(total) - _distances(closest)[:, 0], -jnp.inf)
+
+
+@jax.jit
+def _log_odds(neighbours: Array, beyond: Array) -> Array:
+    """Equation 2, against all other points and against the other neighbours."""
+    same = (neighbours & 1) == 1
+    kin = jax.nn.logsumexp(-_distances(neighbours), 1, where=same)
+    strangers = jax.nn.logsumexp(-_distances(neighbours), 1, where=~same)
+    return jnp.stack([kin - jnp.logaddexp(strangers, beyond), kin - strangers])
+
+
+def neighbour_log_odds(embeddings: Array, labels: Array, neighbours: int) -> NDArray[np.float32]:
     """log(p_i / (1 - p_i)), [variants, points]. Memory grows with the points, not their square."""
-    count = len(embeddings)
+    count, on_cpu = len(embeddings), jax.default_backend() == "cpu"
     points = embeddings - embeddings.mean(0)  # smaller norms lose less to cancellation
     norms = (points * points).sum(1)
-
-    def block(rows: Array) -> Array:
-        products = jnp.dot(points[rows], points.T, precision="highest")
-        distances = jnp.maximum(norms[rows, None] + norms[None] - 2 * products, 0)
-        distances = jnp.where(rows[:, None] == jnp.arange(count)[None], jnp.inf, distances)
-        same = labels[rows, None] == labels[None]
-        kin, strangers, rest = log_masses(distances, same, _edge_on_host(distances, neighbours), neighbours)
-        return jnp.stack([kin - jnp.logaddexp(strangers, rest), kin - strangers], -1)
-
-    blocks = -(-count * count // 200_000)
-    height = -(-count // min(blocks, count))
-    rows = jnp.minimum(jnp.arange(-(-count // height) * height), count - 1).reshape(-1, height)
-    log_odds: Array = lax.map(block, rows)
-    return log_odds.reshape(-1, len(VARIANTS))[:count].T
+    height = int(np.clip((_CPU_BLOCK if on_cpu else _GPU_BLOCK) // count, 16, count))
+    select = smallest_on_host if on_cpu else smallest_on_device
+    near, beyond = [], []
+    for first in range(0, count, height):
+        keys = _keys(points, norms, labels, first, height)
+        nearest = select(keys, neighbours + 1)
+        near.append(nearest)
+        beyond.append(_log_mass_beyond(keys, nearest))
+    join = np.concatenate if on_cpu else jnp.concatenate
+    return np.asarray(_log_odds(join(near)[:count, :-1], join(beyond)[:count]))
 
 
 def first_twins(embeddings: NDArray[np.float32], labels: NDArray[np.integer]) -> NDArray[np.intp]:
@@ -85,7 +91,9 @@ def space_findings(log_odds: NDArray[np.float32], images: Images) -> dict[str, F
     """Equations 3 and 5: the largest KS distance between two groups' p_i."""
     findings = {}
     for variant, values in zip(VARIANTS, log_odds, strict=True):
-        counts = images.tally(np.searchsorted(ECDF_POINTS, values), len(ECDF_POINTS) + 1)[0].cumsum(-1)
+        counts = images.tally(np.searchsorted(ECDF_POINTS, values), len(ECDF_POINTS) + 1)[0].cumsum(
+            -1
+        )
         ecdf = counts[:, :-1] / counts[:, -1:]
         findings[variant] = replace(largest_gap(values, images, "ks"), curve=Curve("ecdf", ecdf))
     return findings

@@ -1,7 +1,7 @@
 """From statistics to verdicts: a threshold set on unbiased models, and rates with intervals."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +35,9 @@ def proportion(value: float, n: float) -> Estimate:
     """With Wilson's interval."""
     centre = (value + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
     reach = _Z * math.sqrt(value * (1 - value) / n + _Z**2 / (4 * n**2)) / (1 + _Z**2 / n)
-    return Estimate(value, min(value, max(0, centre - reach)), max(value, min(1, centre + reach)), round(n))
+    return Estimate(
+        value, min(value, max(0, centre - reach)), max(value, min(1, centre + reach)), round(n)
+    )
 
 
 def share_of(hits: NDArray[np.bool_]) -> Estimate:
@@ -83,5 +85,5 @@ class Calibration:
 
 def _spanning(estimate: Estimate, draws: Floats) -> Estimate:
     """Widens an interval to cover the bootstrap's, which alone has no width at 0% or 100%."""
-    ends = [*np.quantile(draws, [0.025, 0.975]).tolist(), estimate.low, estimate.high]
+    ends: list[Any] = [*np.quantile(draws, [0.025, 0.975]).tolist(), estimate.low, estimate.high]
     return estimate._replace(low=min(ends), high=max(ends))

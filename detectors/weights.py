@@ -45,8 +45,12 @@ class WeightDetector:
         self._scales = [np.float32(layer[sample].std(dtype=np.float32) or 1) for layer in filters]
         steps = max(_FEWEST_STEPS, epochs * len(labels) // _BATCH)
         chances = 1 / np.bincount(labels)[labels]
-        rows = np.random.default_rng(seed).choice(len(labels), (steps, _BATCH), p=chances / chances.sum())
-        self._params = _fit(self._network, filters, self._scales, labels, rows, jax.random.key(seed))
+        rows = np.random.default_rng(seed).choice(
+            len(labels), (steps, _BATCH), p=chances / chances.sum()
+        )
+        self._params = _fit(
+            self._network, filters, self._scales, labels, rows, jax.random.key(seed)
+        )
 
     def probabilities(self, filters: Filters) -> NDArray[np.float32]:
         """[models, classes]."""
@@ -82,7 +86,12 @@ def _read(network: DxdMax, params: Any, layers: list[Array], scales: list[Array]
 
 @partial(jax.jit, static_argnums=0)
 def _fit(
-    network: DxdMax, layers: list[Array], scales: list[Array], labels: Array, rows: Array, key: Array
+    network: DxdMax,
+    layers: list[Array],
+    scales: list[Array],
+    labels: Array,
+    rows: Array,
+    key: Array,
 ) -> Any:
     schedule = optax.warmup_cosine_decay_schedule(0, 1e-3, len(rows) // 20, len(rows))
     optimiser = optax.adamw(schedule, weight_decay=0.05)

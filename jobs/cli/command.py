@@ -19,7 +19,9 @@ def add_command(
     parser.set_defaults(command=command)
     if store:
         parser.add_argument(
-            "--store", metavar="DIR", help="the store (default: $BIASZOO_STORE, else ./biaszoo-store)"
+            "--store",
+            metavar="DIR",
+            help="the store (default: $BIASZOO_STORE, else ./biaszoo-store)",
         )
     return parser
 

@@ -36,6 +36,9 @@ def main(argv: list[str] | None = None) -> int:
         print(f"biaszoo: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("biaszoo: stopped. Finished work is kept, and the same command resumes.", file=sys.stderr)
+        print(
+            "biaszoo: stopped. Finished work is kept, and the same command resumes.",
+            file=sys.stderr,
+        )
         return 130
     return status or 0

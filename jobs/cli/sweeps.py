@@ -12,7 +12,9 @@ from pipeline.errors import InputError
 def add_commands(commands: Commands) -> None:
     run, plan = add_command(commands, "run", _run), add_command(commands, "plan", _plan)
     for parser in (run, plan):
-        parser.add_argument("sweep", metavar="SWEEP", help="a sweep file, or a preset such as quickstart")
+        parser.add_argument(
+            "sweep", metavar="SWEEP", help="a sweep file, or a preset such as quickstart"
+        )
         parser.add_argument(
             "--set",
             action="append",
@@ -23,7 +25,9 @@ def add_commands(commands: Commands) -> None:
         add_json_option(parser)
     where = run.add_mutually_exclusive_group()
     where.add_argument("--address", help="join this Ray cluster instead of starting a private one")
-    where.add_argument("--in-process", action="store_true", help="work in this process, without Ray")
+    where.add_argument(
+        "--in-process", action="store_true", help="work in this process, without Ray"
+    )
     run.add_argument("--workers", type=int, metavar="N", help="use at most N GPUs or cores")
 
 
@@ -63,8 +67,12 @@ def _plan(arguments: Arguments) -> None:
     if arguments.json:
         print_json(asdict(plan))
         return
-    cells = [(part, group, n) for part, groups in plan.images.items() for group, n in groups.items()]
-    images = [[part, group, *counts.values(), sum(counts.values())] for part, group, counts in cells]
+    cells = [
+        (part, group, n) for part, groups in plan.images.items() for group, n in groups.items()
+    ]
+    images = [
+        [part, group, *counts.values(), sum(counts.values())] for part, group, counts in cells
+    ]
     print(aligned([["images", "group", *cells[0][2], "all"], *images]), end="\n\n")
     models = [[name, n.get("train", 0), n.get("test", 0)] for name, n in plan.families.items()]
     print(aligned([["family", "train", "test"], *models]), end="\n\n")

@@ -33,7 +33,9 @@ def contests(experiment: Experiment, roster: Roster) -> list[Contest]:
             for name, favoured in named.items()
             if set(roster.partition[class_of == name]) == set(HALVES)
         }
-        labels = np.array([list(classes).index(name) if name in classes else -1 for name in class_of])
+        labels = np.array(
+            [list(classes).index(name) if name in classes else -1 for name in class_of]
+        )
         if len(classes) > 1:
             found.append(Contest(severity, classes, roster[labels >= 0], labels[labels >= 0]))
     return found

@@ -27,7 +27,10 @@ def _inputs(experiment: Experiment, files: StatisticFiles) -> dict[str, Any]:
 
 
 def evaluate(
-    experiment: Experiment, folder: SweepFolder, shards: list[Shard], workers: Callable[[], "Workers"]
+    experiment: Experiment,
+    folder: SweepFolder,
+    shards: list[Shard],
+    workers: Callable[[], "Workers"],
 ) -> None:
     """`workers` is called only if there is work for them."""
     files = StatisticFiles(experiment, folder, shards)

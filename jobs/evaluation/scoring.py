@@ -17,7 +17,10 @@ from pipeline.store.store import SweepFolder
 
 
 def score_missing(
-    workers: Workers, folder: SweepFolder, files: StatisticFiles, missing: list[tuple[Shard, list[str]]]
+    workers: Workers,
+    folder: SweepFolder,
+    files: StatisticFiles,
+    missing: list[tuple[Shard, list[str]]],
 ) -> None:
     units = (
         partial(score_shard, shard.name, folder.read_shard(shard.name), detectors)
@@ -37,7 +40,9 @@ def score_shard(
         if model["status"] == "ok":
             variables = nested({column: tensor[place] for column, tensor in tensors.items()})
             for detector, variants in bench.scorer.findings(variables, detectors).items():
-                rows[detector] += [_row(model["model_id"], *item, groups) for item in variants.items()]
+                rows[detector] += [
+                    _row(model["model_id"], *item, groups) for item in variants.items()
+                ]
         bench.advance(1)
     return name, {d: parquet_bytes(pa.Table.from_pylist(rows[d], STATISTICS)) for d in detectors}
 
@@ -53,5 +58,8 @@ def _row(model_id: str, variant: str, finding: Finding, groups: tuple[str, ...])
     if finding.pair:
         row |= {"group_a": groups[finding.pair[0]], "group_b": groups[finding.pair[1]]}
     if finding.curve:
-        row |= {"curve": finding.curve.name, "points": finding.curve.points.astype("float32").ravel()}
+        row |= {
+            "curve": finding.curve.name,
+            "points": finding.curve.points.astype("float32").ravel(),
+        }
     return row

@@ -38,7 +38,10 @@ class StatisticFiles:
         self.hashes = {shard.name: folder.receipt(shard.name)["sha256"] for shard in shards}
 
     def path(self, detector: str, shard: str) -> Path:
-        images, settings = self._experiment.dataset.fingerprint, settings_of(detector, self._experiment)
+        images, settings = (
+            self._experiment.dataset.fingerprint,
+            settings_of(detector, self._experiment),
+        )
         key = digest([METHOD, self.hashes[shard], images, settings])
         return self._folder.statistics_path(detector, shard, key)
 

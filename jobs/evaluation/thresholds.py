@@ -26,7 +26,9 @@ def judge(
         if len(wanted):
             source = Source(detector, variant, settings_of(detector, experiment))
             rows, models = rows.take(wanted), roster[places[wanted]]
-            _judge_variant(source, rows, models, experiment.sweep.evaluation.false_positive_rate, tables)
+            _judge_variant(
+                source, rows, models, experiment.sweep.evaluation.false_positive_rate, tables
+            )
             _add_curves(source, rows, models, experiment, tables)
 
 
@@ -34,7 +36,9 @@ def _matrix(column: pa.ChunkedArray) -> NDArray[np.float64]:
     return np.asarray(column.combine_chunks().flatten(), float).reshape(len(column), -1)
 
 
-def _judge_variant(source: Source, rows: pa.Table, models: Roster, rate: float, tables: Tables) -> None:
+def _judge_variant(
+    source: Source, rows: pa.Table, models: Roster, rate: float, tables: Tables
+) -> None:
     statistic, resampled = rows["statistic"].to_numpy(), _matrix(rows["resampled"])
     favoured = rows["group_a"].to_numpy()
     reference = (models.severity == UNBIASED) & (models.partition == "train")
@@ -42,7 +46,9 @@ def _judge_variant(source: Source, rows: pa.Table, models: Roster, rate: float, 
     if reference.sum() >= models_needed(rate):
         calibration = Calibration(statistic[reference], resampled[reference], rate)
         tables.add_result(source, UNBIASED, "threshold", calibration.threshold)
-    copied = {name: rows[name] for name in ("model_id", "statistic", "p_value", "group_a", "group_b")}
+    copied = {
+        name: rows[name] for name in ("model_id", "statistic", "p_value", "group_a", "group_b")
+    }
     flags = {"flagged": calibration.flags(statistic)} if calibration else {}
     tables.add_scores(source, **copied, **flags, favoured=favoured)
 

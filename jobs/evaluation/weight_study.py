@@ -39,10 +39,14 @@ def study_weights(
         for number, contest in enumerate(contests):
             filters = _stored_filters(folder, shards, contest.models)
             for control in (None, *_CONTROLS):
-                yield partial(_fit, number, contest, control, [] if control == "untrained" else filters)
+                yield partial(
+                    _fit, number, contest, control, [] if control == "untrained" else filters
+                )
 
     total = sum(len(contest.models) for contest in contests) * (1 + len(_CONTROLS))
-    answers = {(number, control): p for number, control, p in workers.run(units(), "level 4", total)}
+    answers = {
+        (number, control): p for number, control, p in workers.run(units(), "level 4", total)
+    }
     for number, contest in enumerate(contests):
         for control in (None, *_CONTROLS):
             _record(contest, control, answers[number, control], tables)
@@ -72,13 +76,17 @@ def _untrained_filters(experiment: Experiment, models: Roster) -> Filters:
 
     def filters(key: jax.Array) -> list[jax.Array]:
         tensors = flattened(initial_variables(network, experiment.dataset.image_shape, key))
-        return [tensors[name].astype(np.float16) for name in sorted(filter(is_filter_bank, tensors))]
+        return [
+            tensors[name].astype(np.float16) for name in sorted(filter(is_filter_bank, tensors))
+        ]
 
     keys = seed_keys(np.array([seed_of(model_id) for model_id in models.model_id], np.uint64))
     return list(map(np.asarray, jax.lax.map(filters, keys, batch_size=_INITIALISED_AT_ONCE)))
 
 
-def _fit(number: int, contest: Contest, control: str | None, filters: Filters, bench: Bench) -> Answer:
+def _fit(
+    number: int, contest: Contest, control: str | None, filters: Filters, bench: Bench
+) -> Answer:
     experiment, models = bench.experiment, contest.models
     settings = experiment.sweep.evaluation
     seed = int(digest([experiment.sweep.seed, contest.severity]), 16) % 2**31
@@ -108,7 +116,9 @@ def _record(
     tables.add_result(source, severity, "accuracy", balanced_accuracy(truth, predicted))
     if control:
         return
-    tables.add_result(source, severity, "chance", Estimate(1 / len(classes), None, None, len(truth)))
+    tables.add_result(
+        source, severity, "chance", Estimate(1 / len(classes), None, None, len(truth))
+    )
     for actual, family in enumerate(classes):
         for guess, name in enumerate(classes):
             share = share_of(predicted[truth == actual] == guess)

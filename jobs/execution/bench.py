@@ -20,7 +20,9 @@ class Bench:
         self.stopping = False
         self.width_limit = sys.maxsize  # lowered when the device runs out of memory
         # Units take turns on a GPU, so that one samples or writes while another trains.
-        self.turn: AbstractContextManager[object] = threading.Lock() if device.on_gpu() else nullcontext()
+        self.turn: AbstractContextManager[object] = (
+            threading.Lock() if device.on_gpu() else nullcontext()
+        )
 
     def advance(self, models: float) -> None:
         if self.stopping:
@@ -31,7 +33,11 @@ class Bench:
     def trainer(self) -> Trainer:
         sweep, dataset = self.experiment.sweep, self.experiment.dataset
         return device.tuned_trainer(
-            sweep.architecture, sweep.training, dataset.pixels, dataset.labels, self.experiment.classes
+            sweep.architecture,
+            sweep.training,
+            dataset.pixels,
+            dataset.labels,
+            self.experiment.classes,
         )
 
     @cached_property

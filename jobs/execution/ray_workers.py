@@ -4,13 +4,13 @@ import logging
 import sys
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from jobs.execution import ray_actor
 from jobs.execution.private_ray import confine_ray, private_folder, starting_head
-from jobs.execution.ray_actor import Actor
 from jobs.execution.workers import UNITS_PER_GPU, Unit, Workers, usable_cores
 from jobs.sweep.experiment import Experiment
 from pipeline.errors import InputError
@@ -22,6 +22,7 @@ _RETRIES = 2  # after a worker dies
 def ray_workers(experiment: Experiment, address: str | None, most: int | None) -> Iterator[Workers]:
     """One per GPU, or one per core if there is no GPU. Joins a Ray that the caller has started."""
     with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its warnings
         environment = {}
         if address:
             _join(address, stack)
@@ -62,7 +63,9 @@ def _places(nodes: list[dict[str, Any]]) -> list[tuple[str, int | None]]:
     """Each worker's node, and its core if the cluster has no GPU."""
     alive = [(node["NodeID"], node["Resources"]) for node in nodes if node["Alive"]]
     gpus = [(node, None) for node, has in alive for _ in range(int(has.get("GPU", 0)))]
-    return [*gpus] or [(node, core) for node, has in alive for core in range(int(has.get("CPU", 0)))]
+    return [*gpus] or [
+        (node, core) for node, has in alive for core in range(int(has.get("CPU", 0)))
+    ]
 
 
 def _hire(
@@ -77,21 +80,18 @@ def _hire(
     on_gpus = places[0][1] is None
     units = UNITS_PER_GPU if on_gpus else 1
     threads = {} if on_gpus else {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    runtime = {
-        # Naming the platform makes a broken CUDA install fail instead of training on the CPU.
-        "env_vars": {**environment, **threads, "JAX_PLATFORMS": "cuda" if on_gpus else "cpu"},
-        # Ray puts the user's folder first on a worker's path, and it may hold a pipeline.py.
-        "worker_process_setup_hook": "biaszoo._import_packages",
-    }
-    shared, actors = ray.put(experiment), []
+    # Naming the platform makes a broken CUDA install fail instead of training on the CPU.
+    variables = {**environment, **threads, "JAX_PLATFORMS": "cuda" if on_gpus else "cpu"}
+    ray.cloudpickle.register_pickle_by_value(ray_actor)
+    shared, actors = ray.cloudpickle.dumps(ray.put(experiment)), []
     for node, core in places:
-        hired: Any = ray.remote(Actor).options(
+        hired: Any = ray.remote(ray_actor.Actor).options(
             num_cpus=int(not on_gpus),
             num_gpus=int(on_gpus),
             max_concurrency=units + 1,  # one more, to report progress
             max_restarts=_RETRIES,
             max_task_retries=_RETRIES,
-            runtime_env=runtime,
+            runtime_env={"env_vars": variables},
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True),
         )
         actors.append(hired.remote(shared, core))

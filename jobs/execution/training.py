@@ -115,8 +115,13 @@ def _train_batch(bench: Bench, models: list[Model], width: int) -> Trained:
     dataset, training = bench.experiment.dataset, bench.experiment.sweep.training
     steps = training.steps(models[0].family.images)
     # Spare places train on the first image and are thrown away.
-    seeds, rows = np.zeros(width, np.uint64), np.zeros((width, steps, training.batch_size), np.int32)
-    for (family, half), alike in groupby(enumerate(models), lambda m: (m[1].family, m[1].partition)):
+    seeds, rows = (
+        np.zeros(width, np.uint64),
+        np.zeros((width, steps, training.batch_size), np.int32),
+    )
+    for (family, half), alike in groupby(
+        enumerate(models), lambda m: (m[1].family, m[1].partition)
+    ):
         part = HALVES.index(half)
         cells = dataset.cells(part)
         quota = quotas(dataset.counts(part), list(family.shares.values()), family.images)

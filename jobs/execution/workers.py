@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 Unit = Callable[[Bench], Result]
 
 UNITS_PER_GPU = 3  # in flight: one on the device, the others sampling, testing or writing
-_BAR = "{desc}: {percentage:3.0f}%|{bar}| {n:,.0f}/{total:,} models, {rate_noinv_fmt}, {remaining} left"
+_BAR = "{desc}: |{bar}| {n:,.0f}/{total:,} models, {rate_noinv_fmt}, {remaining} left"
 
 
 def usable_cores() -> list[int]:
@@ -29,7 +29,7 @@ def usable_cores() -> list[int]:
 
 @dataclass(frozen=True)
 class Workers:
-    slots: list[Callable[[Unit[Any]], Future[Any]]]  # each starts one unit at a time
+    slots: Sequence[Callable[[Unit[Any]], Future[Any]]]  # each starts one unit at a time
     devices: int
     progress: Callable[[], float]
 
@@ -73,6 +73,8 @@ def in_process_workers(experiment: Experiment, most: int | None = None) -> Itera
     slots = UNITS_PER_GPU if on_gpu() else devices
     with ThreadPoolExecutor(slots) as threads:
         try:
-            yield Workers([lambda unit: threads.submit(unit, bench)] * slots, devices, lambda: bench.progress)
+            yield Workers(
+                [lambda unit: threads.submit(unit, bench)] * slots, devices, lambda: bench.progress
+            )
         finally:
             bench.stopping = True

@@ -48,7 +48,9 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def panels(count: int, across: int, size: tuple[float, float] = (2.8, 2.2), **sharing: Any) -> tuple[Figure, list[Any]]:
+def panels(
+    count: int, across: int, size: tuple[float, float] = (2.8, 2.2), **sharing: Any
+) -> tuple[Figure, list[Any]]:
     across = min(across, count)
     down = -(-count // across)
     figure = Figure((size[0] * across, size[1] * down + 0.3), layout="constrained")
@@ -65,4 +67,6 @@ def group_colour(group: str, place: int) -> str:
 def picture(figure: Figure, heading: str, caption: str) -> Picture:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None})
-    return Picture(heading, caption, f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}")
+    return Picture(
+        heading, caption, f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    )

@@ -44,8 +44,12 @@ class Summary:
     def read(cls, folder: SweepFolder) -> "Summary":
         frozen, inputs = folder.frozen(), folder.findings_inputs()
         if not frozen or not inputs:
-            raise InputError(f"the sweep {folder.name!r} is not finished. Run it again to resume it.")
-        return cls(folder.name, frozen, inputs, read_findings(folder, "results").to_pylist(), folder)
+            raise InputError(
+                f"the sweep {folder.name!r} is not finished. Run it again to resume it."
+            )
+        return cls(
+            folder.name, frozen, inputs, read_findings(folder, "results").to_pylist(), folder
+        )
 
     @property
     def severities(self) -> list[str]:
@@ -60,13 +64,17 @@ class Summary:
             own = where(rows, severity=severity)
             counts = {row["metric"]: f"{row['value']:,.0f}" for row in own}
             accuracy = _rate(where(own, metric="accuracy"))
-            grid.append([severity, f"{own[0]['n']:,}", counts["collapsed"], counts["diverged"], accuracy])
+            grid.append(
+                [severity, f"{own[0]['n']:,}", counts["collapsed"], counts["diverged"], accuracy]
+            )
         return grid
 
     def verdicts(self) -> Grid:
         """Level 4 has a detector, and so a false-positive rate, for each severity."""
         grid = [["level", *(f"caught at {name}" for name in self.severities), "false positives"]]
-        rates = where(self.results, metric="recall") + where(self.results, metric="false_positive_rate")
+        rates = where(self.results, metric="recall") + where(
+            self.results, metric="false_positive_rate"
+        )
         kinds = dict.fromkeys((row["detector"], row["variant"], row["settings"]) for row in rates)
         for detector, variant, settings in kinds:
             own = where(rates, detector=detector, variant=variant, settings=settings)
@@ -93,8 +101,8 @@ class Summary:
 
             rate = self.inputs["evaluation"]["false_positive_rate"]
             found.append(
-                f"Levels 1 to 3 flag nothing: a threshold for {100 * rate:g}% false positives needs "
-                f"at least {models_needed(rate)} sound unbiased models on the first half."
+                f"Levels 1 to 3 flag nothing: a threshold for {100 * rate:g}% false positives "
+                f"needs at least {models_needed(rate)} sound unbiased models on the first half."
             )
         for severity in self.severities if "weights" in detectors else []:
             own = where(self.results, detector="weights", severity=severity)
@@ -107,13 +115,17 @@ class Summary:
                 _, _, control = row["settings"].partition(",control=")
                 if control and row["low"] > where(own, metric="chance")[0]["value"]:
                     found.append(
-                        f"Level 4's {control.replace('_', ' ')} control is above chance at {severity}. "
-                        "One control in 40 is by luck; else the detector has found a leak."
+                        f"Level 4's {control.replace('_', ' ')} control is above chance at "
+                        f"{severity}. One in 40 is by luck; else the detector has found a leak."
                     )
         return found
 
     def __str__(self) -> str:
-        parts = [aligned(grid) for grid in (self.census(), self.verdicts(), self.controls()) if grid]
+        parts = [
+            aligned(grid) for grid in (self.census(), self.verdicts(), self.controls()) if grid
+        ]
         if self.verdicts():
-            parts.append("Detectors are scored on the second half's models; 95% intervals in brackets.")
+            parts.append(
+                "Detectors are scored on the second half's models; 95% intervals in brackets."
+            )
         return "\n\n".join(parts + self.cautions())

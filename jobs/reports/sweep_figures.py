@@ -74,13 +74,17 @@ def _curves(rows: list[Row], heading: str, caption: str, x_label: str) -> Pictur
         for place, group in enumerate(groups):
             own, colour = where(rows, family=family, series=group), group_colour(group, place)
             x = [ticks.index(row["x"]) for row in own]
-            value, low, high = (np.array([r[key] for r in own], float) for key in ("value", "low", "high"))
+            value, low, high = (
+                np.array([r[key] for r in own], float) for key in ("value", "low", "high")
+            )
             axis.plot(x, value, ".-" if len(ticks) < 15 else "-", color=colour, linewidth=1.2)
             axis.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
         shown = range(0, len(ticks), 1 if len(ticks) <= 10 else -(-len(ticks) // 8))
         axis.set_xticks(shown, [ticks[i] for i in shown])
         axis.set(title=family, xlabel=x_label)
-    figure.legend(axes[0].get_lines(), groups, loc="outside upper center", ncols=min(len(groups), 6))
+    figure.legend(
+        axes[0].get_lines(), groups, loc="outside upper center", ncols=min(len(groups), 6)
+    )
     return picture(figure, heading, f"{caption} Lines are means over a family, with 95% intervals.")
 
 

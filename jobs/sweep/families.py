@@ -25,12 +25,14 @@ def wanted_cohorts(sweep: Sweep, dataset: Dataset) -> list[Cohort]:
         counts, shares = listed.models or sweep.population.models, list(family.shares.values())
         for half, supply in zip(HALVES, available, strict=True):
             count = getattr(counts, half)
-            check_range(f"{key if listed.models else 'population.models'}: {half}", count, 0, MOST_MODELS)
+            check_range(
+                f"{key if listed.models else 'population.models'}: {half}", count, 0, MOST_MODELS
+            )
             if count and not can_supply(supply, shares, family.images):
                 raise InputError(
                     f"{'training' if listed.images is None else key}.images: {family.images:,} is "
-                    f"too many for the family {family.name}, which takes {family.share:.0%} from one "
-                    f"group. The {half} half can supply {most_images(supply, shares):,}."
+                    f"too many for the family {family.name}, which takes {family.share:.0%} from "
+                    f"one group. The {half} half can supply {most_images(supply, shares):,}."
                 )
             cohorts += [Cohort(family, half, 0, count)] if count else []
     check_range("population (its number of models)", sum(map(len, cohorts)), 1, MOST_MODELS)
@@ -70,9 +72,13 @@ def _resolved(key: str, listed: ListedFamily, sweep: Sweep, groups: tuple[str, .
     training = sweep.training
     images = training.images if listed.images is None else listed.images
     source = "training" if listed.images is None else key
-    check_range(f"{source}.images", images, training.batch_size, _MOST_IMAGES_SEEN // training.epochs)
+    check_range(
+        f"{source}.images", images, training.batch_size, _MOST_IMAGES_SEEN // training.epochs
+    )
     is_even = max(shares.values()) - min(shares.values()) <= _SLACK
-    severity = listed.severity or (UNBIASED if is_even and images == training.images else listed.name)
+    severity = listed.severity or (
+        UNBIASED if is_even and images == training.images else listed.name
+    )
     if severity == UNBIASED and not is_even:
         raise InputError(f"{key}: only a family with equal shares can be called {UNBIASED}.")
     return Family(listed.name, severity, shares, images)

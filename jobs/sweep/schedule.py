@@ -37,7 +37,9 @@ def schedule(experiment: Experiment, folder: SweepFolder) -> Schedule:
     _check_families(stored, experiment.cohorts)
 
     planned = {(c.family.name, c.partition): c.stop for c in stored}
-    fresh = [replace(c, start=planned.get((c.family.name, c.partition), 0)) for c in experiment.cohorts]
+    fresh = [
+        replace(c, start=planned.get((c.family.name, c.partition), 0)) for c in experiment.cohorts
+    ]
     new_plans = list(_plans([c for c in fresh if c.start < c.stop], len(plans), experiment))
 
     stops = {(c.family.name, c.partition): c.stop for c in experiment.cohorts}
@@ -51,7 +53,9 @@ def schedule(experiment: Experiment, folder: SweepFolder) -> Schedule:
     shards = [shard for plan in plans + new_plans for shard in plan.shards() if wanted(shard)]
     committed = folder.committed()
     missing = [shard for shard in shards if shard.name not in committed]
-    return Schedule(new_plans, shards, missing, sum(wanted(s) for s in shards if s.name in committed))
+    return Schedule(
+        new_plans, shards, missing, sum(wanted(s) for s in shards if s.name in committed)
+    )
 
 
 def _plans(cohorts: list[Cohort], earlier: int, experiment: Experiment) -> Iterator[Plan]:

@@ -18,7 +18,13 @@ from pipeline.errors import InputError
 
 _NOTHING = ("", "null", "none", "~")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", Path: "a path"}
+_WORDS = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    Path: "a path",
+}
 
 
 class _Loader(yaml.BaseLoader):
@@ -26,7 +32,9 @@ class _Loader(yaml.BaseLoader):
         mapping, seen = super().construct_mapping(node, deep), set()
         for key, _ in node.value:
             if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value} is set twice", problem_mark=key.start_mark
+                )
             seen.add(key.value)
         return mapping
 
@@ -72,7 +80,11 @@ def build(kind: Any, value: Any, key: str = "") -> Any:
 
 def _build_either(kinds: tuple[Any, ...], value: Any, key: str) -> Any:
     """Unions here are of at most one section and one scalar, besides None."""
-    if type(None) in kinds and not isinstance(value, dict | list) and str(value).lower() in _NOTHING:
+    if (
+        type(None) in kinds
+        and not isinstance(value, dict | list)
+        and str(value).lower() in _NOTHING
+    ):
         return None
     fitting = [kind for kind in kinds if is_dataclass(kind) == isinstance(value, dict)]
     return build(next((kind for kind in fitting if kind is not type(None)), kinds[0]), value, key)

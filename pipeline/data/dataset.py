@@ -30,7 +30,9 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self.pixels.shape, self.class_names, self.group_names)).encode())
+        digest = hashlib.sha256(
+            repr((self.pixels.shape, self.class_names, self.group_names)).encode()
+        )
         for array in (self.pixels, self.labels, self.groups, self.parts):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()

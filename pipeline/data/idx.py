@@ -64,7 +64,10 @@ def _fetch(name: str, digest: str) -> bytes:
 
 def read_split(folder: Path, split: str) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """The images and labels of `train` or `t10k`."""
-    images_path, labels_path = _find(folder, f"{split}-images", 3), _find(folder, f"{split}-labels", 1)
+    images_path, labels_path = (
+        _find(folder, f"{split}-images", 3),
+        _find(folder, f"{split}-labels", 1),
+    )
     images, labels = _read(images_path, 3), _read(labels_path, 1)
     if len(images) != len(labels):
         raise InputError(
@@ -89,7 +92,9 @@ def _read(path: Path, dimensions: int) -> NDArray[np.uint8]:
                 raise InputError(f"{path} is not an idx file of {dimensions}-dimensional bytes.")
             size = math.prod(shape)
             if not 0 < size <= MOST_BYTES:
-                raise InputError(f"{path} declares {size:,} values; 1 to {MOST_BYTES:,} can be read.")
+                raise InputError(
+                    f"{path} declares {size:,} values; 1 to {MOST_BYTES:,} can be read."
+                )
             content = file.read(size + 1)
     except (EOFError, OSError, struct.error, zlib.error) as error:
         raise InputError(f"{path} is truncated or damaged: {error}.") from error

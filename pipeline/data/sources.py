@@ -24,5 +24,7 @@ def load_dataset(data: Data) -> Dataset:
     if data.source == "mnist":
         return load_mnist(data.path, data.colours)
     if data.path:
-        raise InputError(f"data.path: mnist-5k reads no folder. For {data.path}, use source: mnist.")
+        raise InputError(
+            f"data.path: mnist-5k reads no folder. For {data.path}, use source: mnist."
+        )
     return load_mnist_5k(data.colours)

@@ -18,7 +18,7 @@ _GLOROT = nn.initializers.glorot_uniform()
 class Readout(NamedTuple):
     logits: Array  # [images, classes]
     embedding: Array  # [images, width]: the input of the last dense layer
-    maps: tuple[Array, ...]  # per layer [images, height, width, filters], before pooling
+    activations: tuple[Array, ...]  # per layer [images, filters]: whole maps' means, before pooling
 
 
 def scaled(pixels: Array) -> Array:
@@ -26,8 +26,13 @@ def scaled(pixels: Array) -> Array:
     return pixels.astype(jnp.float32) / 255
 
 
+def _means(maps: list[Array]) -> tuple[Array, ...]:
+    return tuple(layer.mean((1, 2), dtype=jnp.float32) for layer in maps)
+
+
 def _normalised(x: Array, train: bool, name: str) -> Array:
-    return nn.BatchNorm(not train, momentum=0.9, epsilon=1e-3, dtype=x.dtype, name=name)(x)
+    norm = nn.BatchNorm(not train, momentum=0.9, epsilon=1e-3, dtype=x.dtype, name=name)
+    return jnp.asarray(norm(x))
 
 
 class StackNetwork(nn.Module):
@@ -52,7 +57,7 @@ class StackNetwork(nn.Module):
             if self.architecture.batch_norm:
                 x = _normalised(x, train, f"conv{index}_norm")
             x = nn.max_pool(x, (2, 2), (2, 2))
-        return Readout(*self.head(x, train), tuple(maps))
+        return Readout(*self.head(x, train), _means(maps))
 
     @nn.compact
     def head(self, pooled: Array, train: bool) -> tuple[Array, Array]:
@@ -100,7 +105,7 @@ class ResidualNetwork(nn.Module):
                 maps.append(x)
         embedding = x.mean((1, 2), dtype=jnp.float32)
         logits = nn.Dense(self.classes, kernel_init=_GLOROT, name="output")(embedding)
-        return Readout(logits, embedding, tuple(maps))
+        return Readout(logits, embedding, _means(maps))
 
 
 Network = StackNetwork | ResidualNetwork

@@ -65,7 +65,9 @@ class Plan:
             while start < cohort.stop:
                 index, filled = divmod(offset + start - cohort.start, self.shard_size)
                 stop = min(cohort.stop, start + self.shard_size - filled)
-                pieces.setdefault(index, []).append(Cohort(cohort.family, cohort.partition, start, stop))
+                pieces.setdefault(index, []).append(
+                    Cohort(cohort.family, cohort.partition, start, stop)
+                )
                 start = stop
         return [Shard(f"{self.number:04}-{i:05}", tuple(piece)) for i, piece in pieces.items()]
 

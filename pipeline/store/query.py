@@ -30,7 +30,7 @@ def query(sql: str, *, store: str | os.PathLike[str] | None = None) -> pa.Table:
                 raise InputError("a query must be one SELECT statement.")
             for name, table in _tables(Store(store)).items():
                 connection.register(name, table)
-            return connection.execute(sql).to_arrow_table()
+            return connection.sql(sql).to_arrow_table()
     except (duckdb.Error, pa.ArrowException) as error:
         raise InputError(f"the query failed: {error}") from error
 

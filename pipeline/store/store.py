@@ -173,10 +173,14 @@ class Store:
             publish(probe, b"")
             probe.unlink()
         except Timeout:
-            raise InputError(f"another process is running the sweep {name!r} in {self.path}.") from None
+            raise InputError(
+                f"another process is running the sweep {name!r} in {self.path}."
+            ) from None
         except OSError as error:
             lock.release()
-            raise InputError(f"cannot write to the store at {self.path}: {error.strerror}.") from error
+            raise InputError(
+                f"cannot write to the store at {self.path}: {error.strerror}."
+            ) from error
         try:
             for draft in sweep.path.rglob(".*.partial"):  # left by a run that was killed
                 draft.unlink()

@@ -1,17 +1,20 @@
 """The choices that depend on the device: precision, convolution block and batch width."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
 from pipeline.files import cache_folder
 from pipeline.models.architecture import Architecture, Cost, Stack
-from pipeline.models.networks import build_network
-from pipeline.training.forward import Block, PlainForward, PooledForward
+from pipeline.models.networks import Network, StackNetwork, Variables, build_network
+from pipeline.training.forward import Block, PlainForward, PooledForward, pooled_readout
 from pipeline.training.pooled_conv import CPU_COMPILER_OPTIONS, pooled_conv
 from pipeline.training.settings import Training
 from pipeline.training.trainer import Trainer
@@ -30,7 +33,7 @@ def device_name() -> str:
 
 def keep_compiled_programs() -> None:
     """On a GPU, where compiling takes longer than training a thousand models."""
-    if on_gpu() and not jax.config.jax_compilation_cache_dir:
+    if on_gpu() and not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
 
 
@@ -72,13 +75,28 @@ def tuned_trainer(
     options: dict[str, Any] = CPU_COMPILER_OPTIONS
     if on_gpu():
         options = {"xla_gpu_deterministic_ops": training.deterministic}
-    if isinstance(architecture, Stack) and _is_pooled(architecture):
-        forward = PooledForward(architecture, classes, _block(training), dtype)
-        return Trainer(network, forward, pixels, labels, options)
+    if isinstance(network, StackNetwork) and _is_pooled(architecture):
+        return Trainer(network, PooledForward(network, _block(training)), pixels, labels, options)
     if on_gpu():
         return Trainer(network, PlainForward(network), pixels, labels, options)
     # XLA's CPU convolutions are several times slower inside a loop.
     return Trainer(network, PlainForward(network), pixels, labels, {}, steps_per_call=1)
+
+
+class Reader(NamedTuple):
+    """A forward pass for evaluation, and how to run it."""
+
+    readout: Callable[[Variables, Array], Any]
+    images_at_once: int
+    options: dict[str, Any]
+
+
+def tuned_reader(network: Network, cost: Cost) -> Reader:
+    if on_gpu():
+        return Reader(network.apply, max(1, 2**28 // cost.map_values), {})
+    if isinstance(network, StackNetwork) and _is_pooled(network.architecture):
+        return Reader(partial(pooled_readout, network), 32, CPU_COMPILER_OPTIONS)
+    return Reader(network.apply, 32, {})
 
 
 def widest_batch(architecture: Architecture, cost: Cost, training: Training, images: int) -> int:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from pipeline.models.architecture import Stack
-from pipeline.models.networks import Network, StackNetwork, Variables, scaled
-from pipeline.training.pooled_conv import materialised
+from pipeline.models.networks import Network, Readout, StackNetwork, Variables, scaled
+from pipeline.training.pooled_conv import pooled_conv_with_means
 
 Block = Callable[[Array, Array, Array, DTypeLike], Array]
 
@@ -37,30 +37,50 @@ class PlainForward:
 class PooledForward:
     """For a stack without batch norm, whose unpooled maps nothing needs."""
 
-    architecture: Stack
-    classes: int
+    network: StackNetwork
     block: Block
-    dtype: DTypeLike
 
     def arranged(self, pixels: Array) -> Array:
         """Channels first, and without the edge that pooling keeps from the logits."""
-        stack = self.architecture
+        stack = self.network.architecture
         height, width = (stack.needed_side(stack.pooled_side(side)) for side in pixels.shape[1:3])
         return pixels[:, :height, :width].transpose(0, 3, 1, 2)
 
     def __call__(
         self, variables: Variables, pixels: Array, dropout_key: Array | None
     ) -> tuple[Array, Variables]:
-        images = len(pixels)
-        maps = scaled(pixels.reshape(images, -1).T).reshape(*pixels.shape[1:], images)
-        for index in range(len(self.architecture.conv)):
-            layer = variables["params"][f"conv{index}"]
-            maps = self.block(maps, layer["kernel"], layer["bias"], self.dtype)
-        pooled = maps.transpose(3, 1, 2, 0).astype(jnp.float32)
-        logits, _ = StackNetwork(self.architecture, self.classes).apply(
-            variables, pooled, dropout_key is not None, rngs=dropout_key, method="head"
-        )
-        return logits, {}
+        maps = _images_last(pixels)
+        for kernel, bias in _convolutions(self.network, variables):
+            maps = self.block(maps, kernel, bias, self.network.dtype)
+        return _head(self.network, variables, maps, dropout_key)[0], {}
 
 
 Forward = PlainForward | PooledForward
+
+
+def pooled_readout(network: StackNetwork, variables: Variables, pixels: Array) -> Readout:
+    """What `network.apply` gives, twice as fast on a CPU."""
+    maps, activations = _images_last(pixels.transpose(0, 3, 1, 2)), []
+    for kernel, bias in _convolutions(network, variables):
+        maps, means = pooled_conv_with_means(maps, kernel, bias)
+        activations.append(means.T)
+    return Readout(*_head(network, variables, maps, None), tuple(activations))
+
+
+def _images_last(pixels: Array) -> Array:
+    return scaled(pixels.reshape(len(pixels), -1).T).reshape(*pixels.shape[1:], len(pixels))
+
+
+def _convolutions(network: StackNetwork, variables: Variables) -> list[tuple[Array, Array]]:
+    layers = (variables["params"][f"conv{i}"] for i in range(len(network.architecture.conv)))
+    return [(layer["kernel"], layer["bias"]) for layer in layers]
+
+
+def _head(
+    network: StackNetwork, variables: Variables, maps: Array, dropout_key: Array | None
+) -> tuple[Array, Array]:
+    """In float32: the dense layers are a small part of the work."""
+    pooled, train = maps.transpose(3, 1, 2, 0).astype(jnp.float32), dropout_key is not None
+    head = network.clone(dtype=jnp.float32)
+    read: Any = head.apply(variables, pooled, train, rngs=dropout_key, method="head")
+    return read[0], read[1]

@@ -90,10 +90,19 @@ class Layer:
         inside = (u >= 0) & (u < side) & (v >= 0) & (v < side)
         inside &= (channel < channels) & (filter_ < filters)
         tap = ((row * side + column) * channels + channel) * filters
-        return _load(kernel, tap + (filter_ - (down * side + across) * (channels * filters)), inside)
+        return _load(
+            kernel, tap + (filter_ - (down * side + across) * (channels * filters)), inside
+        )
 
     def sparse_gradient(
-        self, gradient: Ref, winner: Ref, outputs: Array, exists: Array, tile: Array, size: int, flag: int
+        self,
+        gradient: Ref,
+        winner: Ref,
+        outputs: Array,
+        exists: Array,
+        tile: Array,
+        size: int,
+        flag: int,
     ) -> Array:
         """[phases * size, outputs]: each pooled output's gradient, at the phase that won."""
         if flag & 1:
@@ -171,7 +180,13 @@ def _kernel_gradient_kernel(
     def term(step: Array) -> Array:
         outputs = _span(span * steps + step, tiles.outputs)
         dz = layer.sparse_gradient(
-            gradient, winner, outputs, outputs < layer.outputs, filter_tile, tiles.filters, tiles.flag
+            gradient,
+            winner,
+            outputs,
+            outputs < layer.outputs,
+            filter_tile,
+            tiles.filters,
+            tiles.flag,
         )
         if tiles.flag & 2:
             return _dot(dz, layer.patches(maps, taps, outputs).T)
@@ -206,7 +221,9 @@ def _maps_gradient_kernel(
         outputs = ((y - up) * pooled_width + x - left) * images + image
         taps = (2 * up + down, 2 * left + across, channel)
         wide = layer.wide_kernel(kernel, taps, filter_tile, tiles.filters)
-        dz = layer.sparse_gradient(gradient, winner, outputs, exists, filter_tile, tiles.filters, tiles.flag)
+        dz = layer.sparse_gradient(
+            gradient, winner, outputs, exists, filter_tile, tiles.filters, tiles.flag
+        )
         return _dot(dz.T, wide.T) if tiles.flag & 2 else _dot(wide, dz)
 
     if tiles.flag & 2:
@@ -232,22 +249,27 @@ def _launch(
         out_shape=out,
         grid=grid,
         compiler_params=triton.CompilerParams(num_warps=tiles.warps, num_stages=tiles.stages),
-        interpret=INTERPRET,
+        interpret=jax.default_backend() == "cpu",
         name=f"{body.__name__.strip('_')}_{layer.maps[1]}",
     )
     return call(*(operand.ravel() for operand in operands))
 
-INTERPRET = jax.default_backend() == "cpu"
 
 def _fit(size: int, most: int, least: int = 16) -> int:
     return max(least, min(most, int(pl.next_power_of_2(size))))
 
+
 def pool_tiles(layer):
     return Tiles(_fit(layer.outputs, 128), 64, _fit(layer.kernel[-1], 32))
+
+
 def kernel_tiles(layer):
     return Tiles(_fit(layer.outputs, 64), 128, 16)
+
+
 def maps_tiles(layer):
     return Tiles(128, 4 * _fit(layer.maps[0], 32), 16)
+
 
 def _pool(maps: Array, kernel: Array, bias: Array, tiles=None) -> tuple[Array, Array]:
     layer = Layer(maps.shape, kernel.shape)
@@ -260,7 +282,9 @@ def _pool(maps: Array, kernel: Array, bias: Array, tiles=None) -> tuple[Array, A
     return pooled.reshape(layer.pooled), winner
 
 
-def _kernel_gradient(maps: Array, kernel: Array, gradient: Array, winner: Array, tiles=None) -> Array:
+def _kernel_gradient(
+    maps: Array, kernel: Array, gradient: Array, winner: Array, tiles=None
+) -> Array:
     layer, filters = Layer(maps.shape, kernel.shape), kernel.shape[-1]
     tiles = tiles or kernel_tiles(layer)
     spans = pl.cdiv(layer.outputs, tiles.span)

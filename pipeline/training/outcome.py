@@ -28,7 +28,9 @@ def outcomes(
 
     for model, classes in enumerate(predicted):
         hits = np.bincount(cells, classes == labels, counts.size).reshape(counts.shape)
-        finite = np.isfinite(loss[model]) and all(np.isfinite(t[model]).all() for t in tensors.values())
+        finite = np.isfinite(loss[model]) and all(
+            np.isfinite(t[model]).all() for t in tensors.values()
+        )
         learnt = np.mean(hits.sum(0)[seen] / per_class[seen]) > chance + _STANDARD_ERRORS * error
         by_group = zip(dataset.group_names, hits.sum(1), per_group, strict=True)
         yield {

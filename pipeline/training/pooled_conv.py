@@ -103,21 +103,45 @@ def _gathered(rows: Array, index: NDArray[np.int32]) -> Array:
     return materialised(lax.bitcast_convert_type(picked, rows.dtype)).reshape(len(index), -1)
 
 
+def _phases(maps: Array, kernel: Array, dtype: DTypeLike) -> tuple[tuple[Array, ...], Array]:
+    """The convolution at each phase, [filters, pooled positions * images], and its patches."""
+    rows = maps.reshape(-1, maps.shape[-1]).astype(dtype)
+    patches = _gathered(rows, _patch_rows(maps.shape, kernel))
+    z = _product(materialised(materialised(_kernel_matrix(kernel).T).astype(dtype)), patches)
+    if _is_widened(kernel):
+        return jnp.unstack(z.reshape(PHASES, kernel.shape[-1], -1)), patches
+    return jnp.unstack(z.reshape(kernel.shape[-1], PHASES, -1), axis=1), patches
+
+
+def pooled_conv_with_means(maps: Array, kernel: Array, bias: Array) -> tuple[Array, Array]:
+    """In float32, and with each whole map's mean before pooling, [filters, images]."""
+    filters, pooled_height, pooled_width, images = pooled_shape(maps.shape, kernel.shape)
+    height, width = (side - len(kernel) + 1 for side in maps.shape[1:3])
+    maps = jnp.pad(maps, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)))
+    shape = pooled_shape(maps.shape, kernel.shape)
+    y, x = np.indices(shape[1:3]).reshape(2, -1, 1)
+    pooled = total = jnp.zeros(())
+    for phase, z in enumerate(_phases(maps, kernel, jnp.float32)[0]):
+        z = jnp.maximum(z.reshape(filters, -1, images) + bias[:, None, None], 0)
+        pooled = jnp.maximum(pooled, z)
+        total += z * ((2 * y + phase // 2 < height) & (2 * x + phase % 2 < width))
+    pooled = materialised(pooled).reshape(shape)[:, :pooled_height, :pooled_width]
+    return pooled, materialised(total).sum(1) / (height * width)
+
+
 def _forward(
     maps: Array, kernel: Array, bias: Array, shape: tuple[int, ...], dtype: DTypeLike
 ) -> tuple[Array, Saved]:
-    filters = len(bias)
-    patches = _gathered(maps.reshape(-1, shape[-1]).astype(dtype), _patch_rows(shape, kernel))
-    z = _product(materialised(materialised(_kernel_matrix(kernel).T).astype(dtype)), patches)
-    if _is_widened(kernel):
-        a, b, c, d = z.reshape(PHASES, filters, -1)
-    else:
-        a, b, c, d = jnp.unstack(z.reshape(filters, PHASES, -1), axis=1)
+    (a, b, c, d), patches = _phases(maps, kernel, dtype)
     top = jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
     pooled = jnp.maximum(top + bias[:, None], 0)
     winner = jnp.where(a == top, 0, jnp.where(b == top, 1, jnp.where(c == top, 2, 3)))
     winner = materialised(jnp.where(pooled > 0, winner, NO_WINNER).astype(jnp.int8))
-    return materialised(pooled).reshape(pooled_shape(shape, kernel.shape)), (patches, kernel, winner)
+    return materialised(pooled).reshape(pooled_shape(shape, kernel.shape)), (
+        patches,
+        kernel,
+        winner,
+    )
 
 
 def _backward(

@@ -21,7 +21,8 @@ _PREDICTED_AT_ONCE = 32
 def seed_keys(seeds: NDArray[np.uint64]) -> Array:
     """One random key per model, holding all 64 bits of its seed."""
     words = np.stack([seeds >> 32, seeds & 0xFFFFFFFF], -1).astype(np.uint32)
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    keys: Array = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+    return keys
 
 
 def _per_model(function: Callable[..., Any]) -> Callable[..., Any]:

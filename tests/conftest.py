@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from jobs.execution.private_ray import confine_ray
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ.pop("BIASZOO_STORE", None)
+confine_ray()
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def real_data():
+    """Finds a data set that the project does not ship, in the folder $BIASZOO_TEST_DATA."""
+    folder = Path(os.environ.get("BIASZOO_TEST_DATA", "no-test-data"))
+
+    def find(name):
+        if not (folder / name).exists():
+            pytest.skip(f"needs {name} in the folder that BIASZOO_TEST_DATA names")
+        return folder / name
+
+    return find
+
+
+@pytest.fixture
+def cli(capsysbinary):
+    """Runs the command in this process; gives its status, stdout and stderr."""
+    from jobs.cli.main import main
+
+    def run(*arguments):
+        capsysbinary.readouterr()
+        status = main(list(map(str, arguments)))
+        captured = capsysbinary.readouterr()
+        return status, captured.out.decode(errors="replace"), captured.err.decode()
+
+    return run
