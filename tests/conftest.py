@@ -6,7 +6,7 @@ import pytest
 
 from jobs.execution.private_ray import confine_ray
 
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.pop("BIASZOO_STORE", None)
 confine_ray()
 

@@ -51,6 +51,7 @@ class Workers:
             unit=" models",
             bar_format=_BAR,
             smoothing=0.1,
+            miniters=0,
             mininterval=0.5 if sys.stderr.isatty() else 15,  # a log keeps every line
         ) as bar:
             for slot in self.slots:

@@ -55,8 +55,8 @@ def _coloured(
     held_out: NDArray[np.bool_],
     colours: tuple[str, ...],
 ) -> Dataset:
-    # One copy of each image is kept, so that none can cross a cut.
-    kept = np.sort(list({image.tobytes(): row for row, image in enumerate(grey)}.values()))
+    # Only the first copy of an image is kept, so that none can cross a cut.
+    kept = np.sort(list({grey[row].tobytes(): row for row in reversed(range(len(grey)))}.values()))
     grey, held_out = grey[kept, ..., None], held_out[kept]
     names, classes = np.unique(labels[kept], return_inverse=True)
     if len(names) < 2:

@@ -32,15 +32,18 @@ Taps = tuple[Array, Array, Array]  # row and column in the window, and channel
 Saved = tuple[Array, Array, Array]  # maps, kernel, winning phases
 
 
+_SPAN = 4096  # outputs that one program sums over for the kernel's gradient
+
+
 @dataclass(frozen=True)
 class Tiles:
+    """How much of each axis one program takes at a time. All are powers of two."""
+
     outputs: int
     taps: int
     filters: int
     warps: int = 4
-    stages: int = 2
-    flag: int = 0
-    span: int = 4096
+    stages: int = 3
 
 
 @dataclass(frozen=True)
@@ -95,29 +98,16 @@ class Layer:
         )
 
     def sparse_gradient(
-        self,
-        gradient: Ref,
-        winner: Ref,
-        outputs: Array,
-        exists: Array,
-        tile: Array,
-        size: int,
-        flag: int,
+        self, saved: tuple[Ref, Ref], outputs: Array, exists: Array, tile: Array, size: int
     ) -> Array:
         """[phases * size, outputs]: each pooled output's gradient, at the phase that won."""
-        if flag & 1:
-            phase, within = _unravel(jnp.arange(PHASES * size)[:, None], size)
-            filter_ = tile * size + within
-            index = filter_ * self.outputs + outputs[None]
-            inside = (filter_ < self.kernel[-1]) & exists[None]
-            won = _load(winner, index, inside) == phase.astype(jnp.int8)
-            return jnp.where(won, _load(gradient, index, inside), 0)
-        filter_ = _span(tile, size)[:, None]
+        gradient, winner = saved
+        phase, within = _unravel(jnp.arange(PHASES * size)[:, None], size)
+        filter_ = tile * size + within
         index = filter_ * self.outputs + outputs[None]
         inside = (filter_ < self.kernel[-1]) & exists[None]
-        phases = jnp.arange(PHASES).astype(jnp.int8)[:, None, None]
-        won = _load(winner, index, inside)[None] == phases
-        return jnp.where(won, _load(gradient, index, inside)[None], 0).reshape(PHASES * size, -1)
+        won = _load(winner, index, inside) == phase.astype(jnp.int8)
+        return jnp.where(won, _load(gradient, index, inside), 0)
 
 
 def _span(tile: Array, size: int) -> Array:
@@ -179,23 +169,11 @@ def _kernel_gradient_kernel(
 
     def term(step: Array) -> Array:
         outputs = _span(span * steps + step, tiles.outputs)
-        dz = layer.sparse_gradient(
-            gradient,
-            winner,
-            outputs,
-            outputs < layer.outputs,
-            filter_tile,
-            tiles.filters,
-            tiles.flag,
-        )
-        if tiles.flag & 2:
-            return _dot(dz, layer.patches(maps, taps, outputs).T)
+        exists = outputs < layer.outputs
+        dz = layer.sparse_gradient((gradient, winner), outputs, exists, filter_tile, tiles.filters)
         return _dot(layer.patches(maps, taps, outputs), dz.T)
 
-    if tiles.flag & 2:
-        total = _summed(steps, term, (PHASES * tiles.filters, tiles.taps)).T
-    else:
-        total = _summed(steps, term, (tiles.taps, PHASES * tiles.filters))
+    total = _summed(steps, term, (tiles.taps, PHASES * tiles.filters))
     tap = _span(tap_tile, tiles.taps)[:, None]
     phase, within = _unravel(jnp.arange(PHASES * tiles.filters)[None], tiles.filters)
     filter_ = filter_tile * tiles.filters + within
@@ -221,15 +199,10 @@ def _maps_gradient_kernel(
         outputs = ((y - up) * pooled_width + x - left) * images + image
         taps = (2 * up + down, 2 * left + across, channel)
         wide = layer.wide_kernel(kernel, taps, filter_tile, tiles.filters)
-        dz = layer.sparse_gradient(
-            gradient, winner, outputs, exists, filter_tile, tiles.filters, tiles.flag
-        )
-        return _dot(dz.T, wide.T) if tiles.flag & 2 else _dot(wide, dz)
+        dz = layer.sparse_gradient((gradient, winner), outputs, exists, filter_tile, tiles.filters)
+        return _dot(wide, dz)
 
-    if tiles.flag & 2:
-        total = _summed(reach**2 * filter_tiles, term, (tiles.outputs, tiles.taps)).T
-    else:
-        total = _summed(reach**2 * filter_tiles, term, (tiles.taps, tiles.outputs))
+    total = _summed(reach**2 * filter_tiles, term, (tiles.taps, tiles.outputs))
     row, column = 2 * y[None] + down[:, None], 2 * x[None] + across[:, None]
     inside = (channel < channels)[:, None] & (row < height) & (column < width)
     at = d_maps.at[channel[:, None], row, column, image[None]]
@@ -255,25 +228,14 @@ def _launch(
     return call(*(operand.ravel() for operand in operands))
 
 
-def _fit(size: int, most: int, least: int = 16) -> int:
-    return max(least, min(most, int(pl.next_power_of_2(size))))
+def _fit(size: int, most: int) -> int:
+    """A tile for an axis of this size. Triton multiplies nothing narrower than 16."""
+    return max(16, min(most, int(pl.next_power_of_2(size))))
 
 
-def pool_tiles(layer):
-    return Tiles(_fit(layer.outputs, 128), 64, _fit(layer.kernel[-1], 32))
-
-
-def kernel_tiles(layer):
-    return Tiles(_fit(layer.outputs, 64), 128, 16)
-
-
-def maps_tiles(layer):
-    return Tiles(128, 4 * _fit(layer.maps[0], 32), 16)
-
-
-def _pool(maps: Array, kernel: Array, bias: Array, tiles=None) -> tuple[Array, Array]:
+def _pool(maps: Array, kernel: Array, bias: Array) -> tuple[Array, Array]:
     layer = Layer(maps.shape, kernel.shape)
-    tiles = tiles or pool_tiles(layer)
+    tiles = Tiles(_fit(layer.outputs, 128), 64, _fit(len(bias), 32))
     grid = (pl.cdiv(len(bias), tiles.filters), pl.cdiv(layer.outputs, tiles.outputs))
     out = [jax.ShapeDtypeStruct((len(bias), layer.outputs), t) for t in (maps.dtype, jnp.int8)]
     pooled, winner = _launch(
@@ -282,21 +244,19 @@ def _pool(maps: Array, kernel: Array, bias: Array, tiles=None) -> tuple[Array, A
     return pooled.reshape(layer.pooled), winner
 
 
-def _kernel_gradient(
-    maps: Array, kernel: Array, gradient: Array, winner: Array, tiles=None
-) -> Array:
+def _kernel_gradient(maps: Array, kernel: Array, gradient: Array, winner: Array) -> Array:
     layer, filters = Layer(maps.shape, kernel.shape), kernel.shape[-1]
-    tiles = tiles or kernel_tiles(layer)
-    spans = pl.cdiv(layer.outputs, tiles.span)
+    tiles = Tiles(_fit(layer.outputs, 64), 128, 16)
+    spans = pl.cdiv(layer.outputs, _SPAN)
     grid = (pl.cdiv(layer.taps, tiles.taps) * pl.cdiv(filters, tiles.filters), spans)
     out = jax.ShapeDtypeStruct((spans, layer.taps, PHASES, filters), maps.dtype)
     sums = _launch(_kernel_gradient_kernel, layer, tiles, grid, out, maps, gradient, winner)
     return narrowed(sums.sum(0, dtype=jnp.float32), kernel)
 
 
-def _maps_gradient(maps: Array, kernel: Array, gradient: Array, winner: Array, tiles=None) -> Array:
+def _maps_gradient(maps: Array, kernel: Array, gradient: Array, winner: Array) -> Array:
     layer, (channels, height, width, images) = Layer(maps.shape, kernel.shape), maps.shape
-    tiles = tiles or maps_tiles(layer)
+    tiles = Tiles(128, PHASES * _fit(channels, 32), 16)
     cells = pl.cdiv(height, 2) * pl.cdiv(width, 2) * images
     grid = (pl.cdiv(PHASES * channels, tiles.taps), pl.cdiv(cells, tiles.outputs))
     out = jax.ShapeDtypeStruct(maps.shape, maps.dtype)
@@ -329,6 +289,6 @@ _fused_conv.defvjp(_forward, _backward)
 
 
 def fused_conv(maps: Array, kernel: Array, bias: Array, dtype: DTypeLike) -> Array:
-    """The pooled maps in `dtype`, with sums in float32. Off a GPU, Pallas interprets the kernels."""
+    """The pooled maps in `dtype`, with sums in float32. On a CPU, Pallas interprets it."""
     result: Array = _fused_conv(maps.astype(dtype), kernel, bias)
     return result

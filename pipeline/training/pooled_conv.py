@@ -105,7 +105,7 @@ def _gathered(rows: Array, index: NDArray[np.int32]) -> Array:
 
 def _phases(maps: Array, kernel: Array, dtype: DTypeLike) -> tuple[tuple[Array, ...], Array]:
     """The convolution at each phase, [filters, pooled positions * images], and its patches."""
-    rows = maps.reshape(-1, maps.shape[-1]).astype(dtype)
+    rows = materialised(materialised(maps.reshape(-1, maps.shape[-1])).astype(dtype))
     patches = _gathered(rows, _patch_rows(maps.shape, kernel))
     z = _product(materialised(materialised(_kernel_matrix(kernel).T).astype(dtype)), patches)
     if _is_widened(kernel):
@@ -158,8 +158,13 @@ def _backward(
     d_matrix = materialised(_product(patches, dz, right_axis=1))
     d_kernel = narrowed(d_matrix, kernel) if _is_widened(kernel) else d_matrix.reshape(kernel.shape)
     d_patches = _product(_kernel_matrix(kernel).astype(dtype), dz).reshape(-1, shape[-1])
-    d_maps = jnp.zeros(shape, jnp.float32).reshape(-1, shape[-1])
-    d_maps = d_maps.at[_patch_rows(shape, kernel).ravel()].add(d_patches, mode="promise_in_bounds")
+    d_maps = lax.scatter_add(
+        jnp.zeros(shape, jnp.float32).reshape(-1, shape[-1]),
+        _patch_rows(shape, kernel).reshape(-1, 1),
+        materialised(d_patches[:, None]),
+        lax.ScatterDimensionNumbers((1, 2), (), (0,)),  # the form that XLA takes without a copy
+        mode="promise_in_bounds",
+    )
     return d_maps.reshape(shape), d_kernel, bias_gradient(gradient, winner)
 
 

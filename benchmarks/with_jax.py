@@ -1,0 +1,94 @@
+"""biaszoo's own code, plain `jax.vmap` of the Flax model, and the device's ceilings."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.workloads import WORKLOADS
+from detectors.ranks import _kolmogorov_tail, rank_tests
+from jobs.evaluation.scorer import Scorer
+from jobs.execution.workers import UNITS_PER_GPU
+from jobs.sweep.experiment import Experiment
+from pipeline.models.networks import build_network
+from pipeline.models.tensors import nested
+from pipeline.training import device
+from pipeline.training.forward import PlainForward
+from pipeline.training.settings import Training
+from pipeline.training.trainer import Trainer
+
+
+def _stepping(trainer, workload, images, width, steps):
+    rows = np.random.default_rng(0).integers(0, images, (width, steps, workload.batch), np.int32)
+    state = trainer.start(np.arange(width, dtype=np.uint64))
+
+    def work():
+        nonlocal state
+        state, losses = trainer.train(state, rows, 0.001)
+        assert np.isfinite(losses).all()
+        return width * steps
+
+    return work
+
+
+def training(name, precision="auto"):
+    workload = WORKLOADS[name]
+    settings, (pixels, labels) = (
+        Training(batch_size=workload.batch, precision=precision),
+        workload.images(),
+    )
+    trainer = device.tuned_trainer(
+        workload.architecture, settings, pixels, labels, workload.classes
+    )
+    width = device.widest_batch(workload.architecture, workload.cost, settings, settings.images)
+    steps = 128 if device.on_gpu() else int(np.clip(3e10 / workload.flops, 1, 128))
+    return _stepping(trainer, workload, len(labels), width, steps)
+
+
+def plain_vmap(name, width, precision):
+    """A CPU gets one call per step, since XLA's convolutions are slow in a loop there."""
+    workload, steps = WORKLOADS[name], 8 if device.on_gpu() else 1
+    network = build_network(workload.architecture, workload.classes, jnp.dtype(precision))
+    pixels, labels = workload.images()
+    trainer = Trainer(network, PlainForward(network), pixels, labels, {}, steps)
+    return _stepping(trainer, workload, len(labels), width, steps)
+
+
+def scoring(digits, weights):
+    """With as many threads as a worker has units in flight."""
+    scorer = Scorer(Experiment.load("mnist-paper", {"data.path": digits}))
+    models, threads = [nested(model) for model in weights], UNITS_PER_GPU if device.on_gpu() else 1
+
+    def score(models):
+        return [scorer.findings(model, ("space", "activation"))["space"] for model in models]
+
+    def work():
+        with ThreadPoolExecutor(threads) as pool:
+            return sum(map(len, pool.map(score, [models] * threads)))
+
+    return work
+
+
+def ranking(values, groups):
+    def work():
+        _kolmogorov_tail.cache_clear()
+        tests = rank_tests(values, groups)
+        assert np.isfinite([tests.ks_p, tests.mann_whitney_p]).all()
+        return 1
+
+    return work
+
+
+def multiplying():
+    """Counts floating-point operations, in the precision that training takes."""
+    size = 8192 if device.on_gpu() else 1024
+    matrix = jax.random.normal(jax.random.key(0), (size, size), device.precision(Training()))
+    product = jax.jit(lambda x: jnp.dot(x, x, preferred_element_type=jnp.float32))
+    return lambda: len(jax.block_until_ready([product(matrix) for _ in range(5)])) * 2 * size**3
+
+
+def copying():
+    """Counts bytes read and written."""
+    values, add = jnp.ones(2**28), jax.jit(lambda x: x + 1)
+    return lambda: len(jax.block_until_ready([add(values) for _ in range(5)])) * 2 * values.nbytes

@@ -1,0 +1,56 @@
+"""What is trained and scored. Images are random: training speed does not depend on them."""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.models.architecture import NAMED, Architecture, Conv, Stack
+
+
+class Workload(NamedTuple):
+    architecture: Architecture
+    side: int
+    classes: int
+    batch: int = 32
+
+    @property
+    def cost(self):
+        return self.architecture.cost((self.side, self.side, 3), self.classes)
+
+    @property
+    def flops(self):
+        """Of a model-step, less the outputs that pooling drops and the image's own gradient."""
+        stack = self.architecture
+        if not isinstance(stack, Stack) or stack.batch_norm:
+            return 6 * self.batch * self.cost.products
+        side, first = stack.needed_side(stack.pooled_side(self.side)), stack.conv[0]
+        spared = (side - first.size + 1) ** 2 * first.size**2 * 3 * first.filters
+        return 2 * self.batch * (3 * stack.cost((side, side, 3), self.classes).products - spared)
+
+    def images(self):
+        rng, count = np.random.default_rng(0), min(30_000, 2**25 // self.side**2)
+        pixels = rng.integers(0, 256, (count, self.side, self.side, 3), np.uint8)
+        return pixels, rng.integers(0, self.classes, count, np.int32)
+
+
+WORKLOADS = {
+    "mnist-cnn": Workload(NAMED["mnist-cnn"], 28, 10),
+    "face-cnn": Workload(NAMED["face-cnn"], 120, 2),
+    "face-resnet": Workload(NAMED["face-resnet"], 120, 2),
+    "emotion-cnn": Workload(NAMED["emotion-cnn"], 128, 7),
+    # Nothing was tuned on this one.
+    "other-cnn": Workload(Stack((Conv(20), Conv(40, 4), Conv(40)), (50,), 0.1), 40, 5, batch=48),
+}
+
+
+def write_digits(folder):
+    """Idx files of MNIST's size: noisy copies of ten patterns, which a model can learn."""
+    rng = np.random.default_rng(0)
+    patterns = 200 * (rng.random((10, 7, 7)) < 0.3).repeat(4, 1).repeat(4, 2)
+    for split, count in (("train", 60_000), ("t10k", 10_000)):
+        labels = rng.integers(0, 10, count, np.uint8)
+        images = patterns.astype(np.uint8)[labels] * (rng.random((count, 28, 28), np.float32) < 0.3)
+        for name, array in ((f"{split}-images-idx3", images), (f"{split}-labels-idx1", labels)):
+            header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+            (folder / f"{name}-ubyte").write_bytes(header + array.tobytes())
