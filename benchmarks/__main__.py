@@ -22,8 +22,9 @@ PEER_WIDTHS = {  # by device: the models that a peer trains at once
     "gpu": {"mnist-cnn": (256, 1024), "face-cnn": (8, 32), "other-cnn": (256,)},
     "cpu": {"mnist-cnn": (4, 8), "face-cnn": (2,), "other-cnn": (2,)},
 }
-PEER_WIDTHS["gpu"] |= {"face-resnet": (8,), "emotion-cnn": (8,)}
-ROWS = (*WORKLOADS, "sweep", "scoring", "ranking")
+WITH_BATCH_NORM = ("face-resnet", "emotion-cnn")
+PEER_WIDTHS["gpu"] |= dict.fromkeys(WITH_BATCH_NORM, (8,))
+ROWS = (*WORKLOADS, "sweep", "scoring", "ranking", "memory")
 
 
 def shown(seconds):
@@ -83,6 +84,8 @@ class Benchmark:
         ours = self.ours("biaszoo", "with_jax.training", (name,))
         if self.cpu:
             self.ours("biaszoo, precision: float32", "with_jax.training", (name, "float32"))
+        elif name not in WITH_BATCH_NORM:
+            self.ours("biaszoo, fused kernels", "with_jax.training", (name, "auto", True))
         precision = "float32" if self.cpu else "bfloat16"
         plain = ("plain jax.vmap", "with_jax.plain_vmap", (name, widths[0], precision))
         arrangements = [("grouped", n, "bfloat16") for n in (1, *widths)]
@@ -158,6 +161,11 @@ class Benchmark:
         ours = self.time(Case("biaszoo", "with_jax.ranking", inputs))[0]
         peer = self.time(Case("SciPy", "with_torch.ranking", inputs))
         self.add("KS and Mann-Whitney, 1,000 x 3 x 3,333", ours, peer)
+
+    def memory(self):
+        script = "from benchmarks.with_jax import level_2_memory; print(level_2_memory(100_000))"
+        peak = int(subprocess.check_output([sys.executable, "-c", script]))
+        self.table.append(["level 2 on 100,000 images, memory", f"{peak / 1e9:.2f} GB", *[""] * 5])
 
 
 def main():

@@ -1,5 +1,7 @@
 """biaszoo's own code, plain `jax.vmap` of the Flax model, and the device's ceilings."""
 
+import os
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -7,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.workloads import WORKLOADS
+from detectors.images import Images
 from detectors.ranks import _kolmogorov_tail, rank_tests
+from detectors.space import first_twins, neighbour_log_odds, space_findings
 from jobs.evaluation.scorer import Scorer
 from jobs.execution.workers import UNITS_PER_GPU
 from jobs.sweep.experiment import Experiment
@@ -32,7 +36,8 @@ def _stepping(trainer, workload, images, width, steps):
     return work
 
 
-def training(name, precision="auto"):
+def training(name, precision="auto", fused=False):
+    os.environ["BIASZOO_FUSED_KERNELS"] = str(int(fused))
     workload = WORKLOADS[name]
     settings, (pixels, labels) = (
         Training(batch_size=workload.batch, precision=precision),
@@ -78,6 +83,16 @@ def ranking(values, groups):
         return 1
 
     return work
+
+
+def level_2_memory(count):
+    """The peak of this process's memory, in bytes."""
+    rng = np.random.default_rng(0)
+    labels, groups = rng.integers(10, size=count), rng.integers(3, size=count)
+    points = (rng.normal(size=(10, 64))[labels] + rng.normal(size=(count, 64))).astype(np.float32)
+    log_odds = neighbour_log_odds(jnp.asarray(points), jnp.asarray(labels), 100)
+    space_findings(log_odds[:, first_twins(points, labels)], Images.of(labels, groups))
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def multiplying():

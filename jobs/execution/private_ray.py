@@ -7,6 +7,7 @@ Ray's minor version and tests/test_ray.py watches the sockets.
 
 import os
 import secrets
+import site
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -50,6 +51,7 @@ def starting_head(folder: Path) -> Iterator[None]:
     """A cluster file in HOME is the only thing that keeps the head from the metadata addresses."""
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     home = str(Path.home())
+    os.environ["PYTHONUSERBASE"] = site.getuserbase()  # or Ray loses a `pip install --user`
     os.environ["HOME"] = str(folder)
     try:
         yield

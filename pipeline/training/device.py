@@ -1,5 +1,6 @@
 """The choices that depend on the device: precision, convolution block and batch width."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -56,7 +57,9 @@ def _is_pooled(architecture: Architecture) -> bool:
 
 
 def _block(training: Training) -> Block:
-    if on_gpu() and _multiplies_bfloat16() and precision(training) == "bfloat16":
+    """The fused kernels are for those who ask, until they have been timed on a GPU."""
+    wanted = os.environ.get("BIASZOO_FUSED_KERNELS") == "1"
+    if wanted and on_gpu() and _multiplies_bfloat16() and precision(training) == "bfloat16":
         from pipeline.training.fused_conv import fused_conv  # Pallas is slow to import
 
         return fused_conv
