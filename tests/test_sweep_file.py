@@ -56,13 +56,14 @@ def test_bad_settings_exit_2_and_store_nothing(cli, sweep, tmp_path, setting, wo
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (SWEEP + "name: again\n", "line 10: name is set twice"),
+        (SWEEP + "name: again\n", "line 10, column 1: name is set twice"),
+        (SWEEP.replace("name: ", "name:\N{NO-BREAK SPACE}"), "no-break spaces"),
         (SWEEP.replace("  models", "\tmodels"), "line 7"),
         ("", "must hold keys"),
         ("#" * 2_000_000, "not a sweep file"),
         ("a: " + "[" * 2000, "sweep.yaml"),
     ],
-    ids=["duplicate", "tab", "empty", "huge", "deep"],
+    ids=["duplicate", "pasted", "tab", "empty", "huge", "deep"],
 )
 def test_bad_files_name_the_cause(cli, tmp_path, content, cause):
     (tmp_path / "sweep.yaml").write_text(content)

@@ -1,11 +1,13 @@
 """Workers as Ray actors, on a private Ray or on the user's cluster."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,11 @@ def _join(address: str, stack: ExitStack) -> None:
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
 
 
+def _jax_takes_gpus() -> bool:
+    has_cuda = any("cuda" in plugin.name for plugin in entry_points(group="jax_plugins"))
+    return has_cuda and os.environ.get("JAX_PLATFORMS") != "cpu"
+
+
 def _start_private(stack: ExitStack) -> None:
     confine_ray()
     import ray
@@ -52,6 +59,7 @@ def _start_private(stack: ExitStack) -> None:
         ray.init(
             "local",
             num_cpus=len(usable_cores()),
+            num_gpus=None if _jax_takes_gpus() else 0,
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,

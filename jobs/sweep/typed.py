@@ -43,8 +43,11 @@ def parse_yaml(content: bytes | str, source: str) -> Any:
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: {error.problem}.") from error
+        mark = error.problem_mark
+        place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        pasted = mark and "\N{NO-BREAK SPACE}" in (mark.buffer or "")
+        hint = " It holds no-break spaces: replace them with plain ones." if pasted else ""
+        raise InputError(f"{source}{place}: {error.problem}.{hint}") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{source} is not YAML in UTF-8 or UTF-16: {error}") from error
 
