@@ -70,20 +70,20 @@ class Summary:
         return grid
 
     def verdicts(self) -> Grid:
-        """Level 4 has a detector, and so a false-positive rate, for each severity."""
         grid = [["level", *(f"caught at {name}" for name in self.severities), "false positives"]]
-        rates = where(self.results, metric="recall") + where(
-            self.results, metric="false_positive_rate"
-        )
-        kinds = dict.fromkeys((row["detector"], row["variant"], row["settings"]) for row in rates)
-        for detector, variant, settings in kinds:
-            own = where(rates, detector=detector, variant=variant, settings=settings)
-            cells = [_rate(where(own, severity=name)) for name in (*self.severities, UNBIASED)]
-            grid.append([title(detector, variant), *cells])
+        rates = [row for row in self.results if row["metric"] in ("recall", "false_positive_rate")]
+        for detector, variant in dict.fromkeys((row["detector"], row["variant"]) for row in rates):
+            own = where(rates, detector=detector, variant=variant)
+            caught = [_rate(where(own, severity=name)) for name in self.severities]
+            # Level 4 has a detector, and so a false-positive rate, for each severity.
+            wrong = sorted(where(own, severity=UNBIASED), key=lambda row: -row["value"])
+            grid.append(
+                [title(detector, variant), *caught, "up to " * (len(wrong) > 1) + _rate(wrong)]
+            )
         return grid if rates else []
 
     def controls(self) -> Grid:
-        grid = [["severity", "level 4 names the family", "untrained", "shuffled labels", "chance"]]
+        grid = [["level 4 at", "named rightly", "untrained", "shuffled labels", "chance"]]
         for severity in column(where(self.results, metric="chance"), "severity"):
             own = where(self.results, detector="weights", severity=severity)
             accuracies = [

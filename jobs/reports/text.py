@@ -28,5 +28,5 @@ def percent(value: float, low: float | None = None, high: float | None = None) -
     """To as many decimals as the interval's width warrants."""
     if low is None or high is None:
         return f"{value:.1%}"
-    digits = 0 if high - low > 0.1 else 1
+    digits = 0 if high - low > 0.05 else 1
     return f"{value:.{digits}%} ({100 * low:.{digits}f}-{100 * high:.{digits}f})"
