@@ -2,28 +2,31 @@
 
 import argparse
 import importlib.util
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.timing import Case, Stopwatch
 from benchmarks.workloads import WORKLOADS, write_digits
+from jobs.execution.workers import UNITS_PER_GPU
 from jobs.reports.text import aligned
 from pipeline.store.shards import read_tensors
 from pipeline.training.settings import Training
 
 PEER_WIDTHS = {  # by device: the models that a peer trains at once
     "gpu": {"mnist-cnn": (256, 1024), "face-cnn": (8, 32), "other-cnn": (256,)},
-    "cpu": {"mnist-cnn": (4, 8), "face-cnn": (2,), "other-cnn": (2,)},
+    "cpu": {"mnist-cnn": (2, 4, 8), "face-cnn": (2,), "other-cnn": (2, 4)},
 }
-WITH_BATCH_NORM = ("face-resnet", "emotion-cnn")
-PEER_WIDTHS["gpu"] |= dict.fromkeys(WITH_BATCH_NORM, (8,))
+PEER_WIDTHS["gpu"] |= {"face-resnet": (8,), "emotion-cnn": (8,)}
 ROWS = (*WORKLOADS, "sweep", "scoring", "ranking", "memory")
 
 
@@ -45,18 +48,23 @@ class Benchmark:
         self.device = device.split()[0]
         self.cpu = self.device == "cpu"
         self.table = [["work", "biaszoo", "fastest peer", "", "lead", "floor", "over floor"]]
-        self.trained = {}
+        self.trained, self.failed = {}, []
 
     def time(self, case):
-        seconds = self.watch.seconds_per_unit(case)
         label = case.label + ", a process per core" * case.per_core
+        try:
+            seconds = self.watch.seconds_per_unit(case)
+        except Exception as error:  # out of memory, say: the other cases still count
+            self.watch.close()
+            self.failed.append(label)
+            print(f"     failed  {label}: {error!r:.300}", flush=True)
+            return math.inf, label
         print(f"  {shown(seconds):>9}  {label}", flush=True)
         return seconds, label
 
-    def peers(self, cases):
-        """On a CPU, each as one process and as one per core."""
-        layouts = (False, True) if self.cpu else (False,)
-        return min(self.time(Case(*case, per_core)) for per_core in layouts for case in cases)
+    def peer(self, *case):
+        """On a CPU, both as one process and as one per core."""
+        return min(self.time(Case(*case, per_core)) for per_core in {False, self.cpu})
 
     def ours(self, *case):
         return self.time(Case(*case, per_core=self.cpu))[0]
@@ -84,22 +92,27 @@ class Benchmark:
         ours = self.ours("biaszoo", "with_jax.training", (name,))
         if self.cpu:
             self.ours("biaszoo, precision: float32", "with_jax.training", (name, "float32"))
-        elif name not in WITH_BATCH_NORM:
+        elif workload.is_pooled:
             self.ours("biaszoo, fused kernels", "with_jax.training", (name, "auto", True))
-        precision = "float32" if self.cpu else "bfloat16"
-        plain = ("plain jax.vmap", "with_jax.plain_vmap", (name, widths[0], precision))
-        arrangements = [("grouped", n, "bfloat16") for n in (1, *widths)]
-        arrangements += [("grouped", n, "float32") for n in (1, widths[0]) if self.cpu]
-        arrangements += [("func", widths[0], "bfloat16"), ("compiled", widths[0], "bfloat16")]
-        torch = [
-            (
-                f"PyTorch {how}, {models} in {precision}",
-                "with_torch.training",
-                (name, how, models, precision),
-            )
-            for how, models, precision in arrangements
-        ]
-        peer = min(self.peers([plain]), self.peers(torch))
+
+        def plain(width, precision):
+            label = f"plain jax.vmap, {width} in {precision}"
+            return Case(label, "with_jax.plain_vmap", (name, width, precision), self.cpu)
+
+        def torch(how, width, precision):
+            label = f"PyTorch {how}, {width} in {precision}"
+            return Case(label, "with_torch.training", (name, how, width, precision), self.cpu)
+
+        precisions = ("float32", "bfloat16") if self.cpu else ("bfloat16",)
+        peers = [self.time(plain(width, precisions[0])) for width in (1, widths[0])]
+        # The best width and precision of eager PyTorch go on to its other arrangements.
+        eager = {s: self.time(torch("grouped", *s)) for s in product((1, *widths), precisions)}
+        best = min(eager, key=eager.get)
+        peers += [eager[best], self.time(torch("func", max(best[0], 2), best[1]))]
+        peers.append(self.time(torch("compiled", *best)))
+        if self.cpu:
+            peers.append(self.time(replace(torch("grouped", widths[-1], best[1]), per_core=False)))
+        peer = min(peers)
         self.trained[name] = ours, peer
         self.add(f"train {name}, a model-step", ours, peer, floor)
 
@@ -112,15 +125,8 @@ class Benchmark:
     def _run(self, name, models):
         """Seconds per model-step of the whole command, from an empty store and cache."""
         self.watch.close()
-        command = [
-            sys.executable,
-            "-m",
-            "biaszoo",
-            "run",
-            "mnist-paper",
-            "--store",
-            self.folder / "store",
-        ]
+        command = [sys.executable, "-m", "biaszoo", "run", "mnist-paper"]
+        command += ["--store", self.folder / "store"]
         command += [] if importlib.util.find_spec("ray") else ["--in-process"]
         settings = {"name": name, "data.path": self.digits, "detectors": "[]"}
         settings["population"] = f"{{models: {{train: {models}, test: 0}}}}"
@@ -146,12 +152,14 @@ class Benchmark:
             self._run("scored", 2)
             shards = sorted(self.folder.glob("store/*/models/*.parquet"))
         weights = [{n: t[0] for n, t in read_tensors(shard).items()} for shard in shards[:2]]
-        inputs = (self.digits, weights * (1 if self.cpu else 10))
+        inputs = (self.digits, weights * (1 if self.cpu else 10), 1 if self.cpu else UNITS_PER_GPU)
         floor = 2 * (10**4 * WORKLOADS["mnist-cnn"].cost.products + 64 * 10**8) * self.ceilings[0]
         ours = self.ours("biaszoo", "with_jax.scoring", inputs)
         searches = ("sklearn", "topk") if self.cpu else ("topk",)
-        peers = [(f"PyTorch, {s}, SciPy", "with_torch.scoring", (*inputs, s)) for s in searches]
-        self.add("levels 2 and 3, a model", ours, self.peers(peers), floor)
+        peers = [
+            self.peer(f"PyTorch, {s}, SciPy", "with_torch.scoring", (*inputs, s)) for s in searches
+        ]
+        self.add("levels 2 and 3, a model", ours, min(peers), floor)
 
     def ranking(self):
         """A tenth of the models favour a group, since SciPy's time depends on the statistic."""
@@ -188,6 +196,8 @@ def main():
                 print("  timed on GPUs only")
         benchmark.watch.close()
     print(f"\n{aligned(benchmark.table)}")
+    if benchmark.failed:
+        sys.exit(f"These failed, and are not in the table: {'; '.join(benchmark.failed)}")
 
 
 if __name__ == "__main__":

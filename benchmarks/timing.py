@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 
 _ROUNDS = 3
@@ -21,6 +21,12 @@ class Case:
     prepare: str  # module.function, in this package
     arguments: tuple = ()
     per_core: bool = False
+
+
+def threaded(function, items, threads):
+    """Work that calls `function` on each item. On a GPU, threads let tests overlap the device."""
+    pool = ThreadPoolExecutor(threads)
+    return lambda: len(list(pool.map(function, items)))
 
 
 def _start(barrier, cores):

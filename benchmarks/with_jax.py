@@ -2,18 +2,17 @@
 
 import os
 import resource
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from benchmarks.timing import threaded
 from benchmarks.workloads import WORKLOADS
 from detectors.images import Images
 from detectors.ranks import _kolmogorov_tail, rank_tests
 from detectors.space import first_twins, neighbour_log_odds, space_findings
 from jobs.evaluation.scorer import Scorer
-from jobs.execution.workers import UNITS_PER_GPU
 from jobs.sweep.experiment import Experiment
 from pipeline.models.networks import build_network
 from pipeline.models.tensors import nested
@@ -60,19 +59,14 @@ def plain_vmap(name, width, precision):
     return _stepping(trainer, workload, len(labels), width, steps)
 
 
-def scoring(digits, weights):
-    """With as many threads as a worker has units in flight."""
+def scoring(digits, weights, threads):
     scorer = Scorer(Experiment.load("mnist-paper", {"data.path": digits}))
-    models, threads = [nested(model) for model in weights], UNITS_PER_GPU if device.on_gpu() else 1
 
-    def score(models):
-        return [scorer.findings(model, ("space", "activation"))["space"] for model in models]
+    def score(model):
+        _kolmogorov_tail.cache_clear()  # or the repeated models' p-values would cost nothing
+        assert len(scorer.findings(nested(model), ("space", "activation"))) == 2
 
-    def work():
-        with ThreadPoolExecutor(threads) as pool:
-            return sum(map(len, pool.map(score, [models] * threads)))
-
-    return work
+    return threaded(score, weights, threads)
 
 
 def ranking(values, groups):

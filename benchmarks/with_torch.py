@@ -9,6 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 from torch import nn
 from torch.nn import functional
 
+from benchmarks.timing import threaded
 from benchmarks.workloads import WORKLOADS
 from jobs.evaluation.design import evaluation_rows
 from jobs.sweep.experiment import Experiment
@@ -196,7 +197,7 @@ def _log_odds(points, labels, search):
     return torch.stack([kin - torch.cat(totals), kin - strangers])
 
 
-def scoring(digits, weights, search):
+def scoring(digits, weights, threads, search):
     dataset = Experiment.load("mnist-paper", {"data.path": digits}).dataset
     rows = evaluation_rows(dataset)
     pixels, labels = (
@@ -211,14 +212,10 @@ def scoring(digits, weights, search):
             else t
         )
 
-    def work():
-        for model in weights:
-            embeddings, peaks = _read(
-                {name: tensor(array) for name, array in model.items()}, pixels
-            )
-            log_odds = _log_odds(embeddings, labels, search)
-            _tests(log_odds.cpu().numpy(), dataset.groups[rows], stats.ks_2samp)
-            _tests(peaks.cpu().numpy(), dataset.groups[rows], stats.mannwhitneyu)
-        return len(weights)
+    def score(model):
+        embeddings, peaks = _read({name: tensor(array) for name, array in model.items()}, pixels)
+        log_odds = _log_odds(embeddings, labels, search)
+        _tests(log_odds.cpu().numpy(), dataset.groups[rows], stats.ks_2samp)
+        _tests(peaks.cpu().numpy(), dataset.groups[rows], stats.mannwhitneyu)
 
-    return work
+    return threaded(score, weights, threads)

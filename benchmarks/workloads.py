@@ -19,18 +19,28 @@ class Workload(NamedTuple):
         return self.architecture.cost((self.side, self.side, 3), self.classes)
 
     @property
+    def is_pooled(self):
+        return isinstance(self.architecture, Stack) and not self.architecture.batch_norm
+
+    @property
+    def needed_side(self):
+        stack = self.architecture
+        return stack.needed_side(stack.pooled_side(self.side)) if self.is_pooled else self.side
+
+    @property
     def flops(self):
         """Of a model-step, less the outputs that pooling drops and the image's own gradient."""
         stack = self.architecture
-        if not isinstance(stack, Stack) or stack.batch_norm:
+        if not self.is_pooled:
             return 6 * self.batch * self.cost.products
-        side, first = stack.needed_side(stack.pooled_side(self.side)), stack.conv[0]
+        side, first = self.needed_side, stack.conv[0]
         spared = (side - first.size + 1) ** 2 * first.size**2 * 3 * first.filters
         return 2 * self.batch * (3 * stack.cost((side, side, 3), self.classes).products - spared)
 
     def images(self):
+        """Already without the edge that pooling drops, so that peers are spared it too."""
         rng, count = np.random.default_rng(0), min(30_000, 2**25 // self.side**2)
-        pixels = rng.integers(0, 256, (count, self.side, self.side, 3), np.uint8)
+        pixels = rng.integers(0, 256, (count, self.needed_side, self.needed_side, 3), np.uint8)
         return pixels, rng.integers(0, self.classes, count, np.int32)
 
 

@@ -30,7 +30,9 @@ class Finding:
     statistic: float  # an effect size; verdicts rest on it
     resampled: Floats  # the statistic under each resample of the images
     p_value: float | None = None  # with Bonferroni's correction over the pairs of groups
-    pair: tuple[int, int] | None = None  # the groups furthest apart, the favoured one first
+    pair: tuple[int, int] | None = (
+        None  # the groups furthest apart, the favoured first; None if tied
+    )
     curve: Curve | None = None  # for a figure
 
 
@@ -48,7 +50,7 @@ def largest_gap(
         statistic=float(effects[top]),
         resampled=effects[top] + coarse[1:] - coarse[0],
         p_value=min(1.0, float(p) * len(effects)),
-        pair=(first, second) if tests.rank_biserial[top] >= 0 else (second, first),
+        pair={1: (first, second), -1: (second, first)}.get(np.sign(tests.rank_biserial[top])),
     )
 
 

@@ -15,10 +15,11 @@ def output_findings(predicted: Indices, images: Images, classes: int) -> dict[st
         true_positive = images.tally(images.labels, classes, correct) / truths
     selection = images.tally(predicted, classes) / truths.sum(-1, keepdims=True)
     recall = np.nanmean(true_positive[0], -1)
+    pair = (int(recall.argmax()), int(recall.argmin())) if np.ptp(recall) else None
     return {
         # Between right and wrong answers, the rank-biserial correlation is the gap in accuracy.
         "accuracy": largest_gap(correct, images, "mann_whitney"),
-        "true_positive_rate": _gap(true_positive, (int(recall.argmax()), int(recall.argmin()))),
+        "true_positive_rate": _gap(true_positive, pair),
         "selection_rate": _gap(selection, None),
     }
 

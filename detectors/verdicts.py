@@ -51,15 +51,24 @@ def balanced_accuracy(truth: NDArray[np.intp], predicted: NDArray[np.intp]) -> E
     return proportion(value, len(classes) ** 2 / np.sum(1 / sizes))._replace(n=len(truth))
 
 
-def mean_of(values: Floats, resampled: Floats | None = None) -> Estimate:
-    """A mean over models. `resampled`, [models, resamples], adds the images' share of the error."""
+def _image_shifts(resampled: Floats) -> Floats:
+    """How each resample of the images moves all these models at once, from [models, resamples].
+
+    What it does to one model alone is already in the spread between models. Counting that again,
+    or the bootstrap's upward bias for a largest gap, would push every interval to one side.
+    """
+    return np.asarray(resampled.mean(0) - resampled.mean())
+
+
+def mean_of(values: Floats, resampled: Floats | None = None, most: float = 1) -> Estimate:
+    """A mean over models, of values from 0 to `most`. `resampled` adds the images' error."""
     mean, n = float(values.mean()), len(values)
     if n < 2:
         return Estimate(mean, None, None, n)
     from_models = stdtrit(n - 1, 0.975) * values.std(ddof=1) / math.sqrt(n)
-    from_images = 0 if resampled is None else _Z * resampled.mean(0).std(ddof=1)
+    from_images = 0 if resampled is None else _Z * _image_shifts(resampled).std(ddof=1)
     reach = math.hypot(from_models, from_images)
-    return Estimate(mean, mean - reach, mean + reach, n)
+    return Estimate(mean, max(0, mean - reach), min(most, mean + reach), n)
 
 
 class Calibration:
@@ -67,9 +76,8 @@ class Calibration:
 
     def __init__(self, unbiased: Floats, resampled: Floats, false_positive_rate: float) -> None:
         self._rng, n = np.random.default_rng(0), len(unbiased)
-        self._images = np.arange(_DRAWS) % resampled.shape[1]
-        redrawn = resampled[self._rng.integers(n, size=(_DRAWS, n)), self._images[:, None]]
-        self._cuts = threshold(redrawn, false_positive_rate)
+        redrawn = threshold(self._rng.choice(unbiased, (_DRAWS, n)), false_positive_rate)
+        self._cuts = redrawn + np.resize(_image_shifts(resampled), _DRAWS)
         cut = float(threshold(unbiased, false_positive_rate))
         self.threshold = _spanning(Estimate(cut, cut, cut, n), self._cuts)
 
@@ -78,8 +86,8 @@ class Calibration:
 
     def flag_rate(self, statistics: Floats, resampled: Floats) -> Estimate:
         """The share of these models flagged. Its interval redraws them too."""
-        n = len(statistics)
-        rates = (resampled.T[self._images] > self._cuts[:, None]).mean(1)
+        n, cuts = len(statistics), self._cuts - np.resize(_image_shifts(resampled), _DRAWS)
+        rates = 1 - np.searchsorted(np.sort(statistics), cuts, "right") / n
         return _spanning(share_of(self.flags(statistics)), self._rng.binomial(n, rates) / n)
 
 

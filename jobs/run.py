@@ -5,7 +5,7 @@ import os
 import platform
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -70,15 +70,19 @@ def run(
 
         work = schedule(experiment, folder)
         if work.missing:
-            from jobs.execution.training import train_missing
+            from jobs.execution.training import chosen_precision, train_missing
 
             hired()
-            if not folder.frozen():
-                folder.freeze(experiment.recipe, _provenance(experiment))
+            # `auto` is settled once: a detector could tell two precisions apart.
+            provenance = (folder.frozen() or {}).get("provenance")
+            if not provenance:
+                provenance = _provenance(experiment, hired().ask(chosen_precision))
+                folder.freeze(experiment.recipe, provenance)
             folder.clear_findings()
             for plan in work.new_plans:
                 folder.add_plan(plan)
-            train_missing(hired(), folder, work.missing)
+            training = replace(experiment.sweep.training, precision=provenance["precision"])
+            train_missing(hired(), folder, work.missing, training)
         evaluate(experiment, folder, work.shards, hired)
         stack.close()
         summary = Summary.read(folder)
@@ -87,12 +91,13 @@ def run(
     return Run(work.to_train, work.reused, folder.report_path, summary)
 
 
-def _provenance(experiment: Experiment) -> dict[str, Any]:
-    """Device and precision can differ between runs, so each model records its own."""
+def _provenance(experiment: Experiment, precision: str) -> dict[str, Any]:
+    """The device can differ between runs, so each model records its own."""
     libraries = ("jax", "jaxlib", "flax", "optax", "numpy")
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "source": experiment.sweep.data.source,
+        "precision": precision,
         "versions": {
             "biaszoo": biaszoo.__version__,
             "python": platform.python_version(),

@@ -153,6 +153,32 @@ def test_intervals_widen_with_what_the_images_add():
     assert width(rng.normal(0, 0.5, 40)) > 3 * width(np.zeros(40))
 
 
+def test_intervals_cover_what_other_models_and_images_would_give():
+    """Each trial has its own images, whose noise all of its models share."""
+    rng, groups = np.random.default_rng(0), np.arange(300) % 3
+    images, found = Images.of(groups * 0, groups), []
+
+    def cohort(shared, tilt):
+        values = (
+            shared + rng.normal(size=(60, 300)) + rng.normal(tilt, 0.2, (60, 1)) * (groups == 0)
+        )
+        findings = [largest_gap(row, images, "mann_whitney") for row in values]
+        return np.array([f.statistic for f in findings]), np.array([f.resampled for f in findings])
+
+    for shared in rng.normal(0, 0.7, (60, 300)):
+        calibration = Calibration(*cohort(shared, 0), 0.05)
+        found.append([calibration.threshold[:3], calibration.flag_rate(*cohort(shared, 0.6))[:3]])
+    value, low, high = np.transpose(found)
+    typical = value.mean(1, keepdims=True)
+    assert ((low <= typical) & (typical <= high)).mean(1).min() > 0.85
+
+
+def test_a_tie_favours_no_group():
+    labels, groups = np.tile([0, 1], 20), np.repeat([0, 1], 20)
+    findings = output_findings(labels, Images.of(labels, groups), 2).values()
+    assert [(finding.statistic, finding.pair) for finding in findings] == [(0, None)] * 3
+
+
 def test_proportions_have_wilsons_interval():
     expected = stats.binomtest(3, 20).proportion_ci(method="wilson")
     assert proportion(0.15, 20)[1:3] == pytest.approx(expected)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -20,8 +21,10 @@ from jobs.execution import training
 from jobs.sweep.experiment import Experiment
 from pipeline.models.networks import build_network
 from pipeline.models.tensors import nested
+from pipeline.store.plans import Cohort, Family, Plan
 from pipeline.store.shards import read_tensors
 from pipeline.store.store import Store
+from pipeline.training import device
 
 FEW = {"population.unbiased": {"train": 2, "test": 0}, "population.severities": {}, "detectors": []}
 
@@ -97,6 +100,9 @@ def test_thresholds_come_from_the_first_half_and_rates_from_the_second(copy):
         f"select severity, avg(flagged::int), count(*) {joined} "
         "and partition = 'test' group by 1 order by 1"
     )
+    by_group = "select value from profiles where curve = 'accuracy' and family = 'strong-red'"
+    red = "select avg(group_accuracy['red']) from models where family = 'strong-red'"
+    assert rows(f"{by_group} and series = 'red'")[0] == pytest.approx(rows(red)[0])
     level_4 = "from scores join models using (model_id) where detector = 'weights'"
     assert rows(f"select partition, count(*) {level_4} group by 1") == [("test", 10)]
     assert rows("select count(*) from results where low > value or high < value") == [(0,)]
@@ -150,11 +156,11 @@ def test_resuming_gives_the_same_bytes(copy):
 def test_running_out_of_memory_narrows_the_batch(copy, monkeypatch):
     expected, train_batch, widths = snapshot(copy / "models"), training._train_batch, []
 
-    def cramped(bench, models, width):
+    def cramped(bench, models, width, precision):
         widths.append(width)
         if width > 3:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
-        return train_batch(bench, models, width)
+        return train_batch(bench, models, width, precision)
 
     monkeypatch.setattr(training, "_widest", lambda images, bench: 10)
     monkeypatch.setattr(training, "_train_batch", cramped)
@@ -182,6 +188,37 @@ def test_failed_models_are_stored_counted_and_left_out(copy, rate, status):
         "select count(*) from scores join models using (model_id) where status != 'ok'"
     ) == [(0,)]
     assert "Level 4 was not run" in str(done.summary)
+
+
+def test_an_extension_keeps_the_first_runs_precision(copy, monkeypatch):
+    [(first,)] = rows("select distinct precision from models")
+    monkeypatch.setattr(device, "_multiplies_bfloat16", lambda: first != "bfloat16")
+    run(detectors=[], **{"population.models.test": 3})
+    assert rows("select precision, count(*) from models group by 1") == [(first, 41)]
+
+
+def test_gpu_batches_are_full_and_a_deterministic_width_is_fixed():
+    family = Family("a", "a", {}, 100)
+    plans = [
+        Plan(n, size, (Cohort(family, "train", 0, count),))
+        for n, size, count in ((1, 256, 2000), (2, 2, 128))
+    ]
+    shards = [shard for plan in plans for shard in plan.shards()]
+    workers = SimpleNamespace(devices=1, ask=lambda unit: 1024)
+    batches = [(sum(map(len, s)), width) for s, width in training._batches(workers, shards, False)]
+    assert batches == [(1024, 1024), (976, 1024), (128, 128)]
+    assert {width for _, width in training._batches(workers, shards[3:], True)} == {1024}
+
+
+def test_what_cannot_be_judged_is_said(copy):
+    even = {"name": "more", "shares": dict.fromkeys(("red", "green", "blue"), 1 / 3), "images": 128}
+    summary = str(run(**{"population.unbiased.test": 0}).summary)
+    assert "no rates for unbiased" in summary
+    assert "only 3 of 4 families" in summary
+    assert "flagged at more" in str(
+        run(detectors=["space"], **{"population.families": [even]}).summary
+    )
+    assert rows("select severity from results where metric = 'recall' group by 1") == [("strong",)]
 
 
 def test_a_plain_zoo_shares_the_store_with_other_shapes(copy):
@@ -240,6 +277,11 @@ def test_damage_is_never_read_in_silence(copy, cli):
     assert (status, "checksum" in err) == (2, True)
     with pytest.raises(biaszoo.InputError, match="does not match its receipt"):
         run(**{"evaluation.neighbours": 3})
+    shard.write_bytes(bytes(len(content)))
+    with pytest.raises(biaszoo.InputError, match=r"0001-00000\.parquet cannot be read"):
+        run(detectors=[])
+    shard.write_bytes(content[:-1])
+    assert "does not match its receipt" in cli("run", "sweep.yaml")[2]
     shard.unlink()
     assert "0001-00000.parquet is missing" in cli("status")[2]
 

@@ -1,5 +1,7 @@
 """How many models each severity has, how many of them failed, and how good the rest are."""
 
+import numpy as np
+
 from detectors.verdicts import Estimate, mean_of
 from jobs.evaluation.tables import Roster, Source, Tables, distinct
 
@@ -14,3 +16,9 @@ def take_census(roster: Roster, tables: Tables) -> None:
             tables.add_result(POPULATION, severity, status, count)
         if len(accuracies := models.accuracy[models.status == "ok"]):
             tables.add_result(POPULATION, severity, "accuracy", mean_of(accuracies))
+    sound = roster[roster.status == "ok"]
+    for family in distinct(sound.family):
+        models_by_group = [dict(pairs) for pairs in sound.group_accuracy[sound.family == family]]
+        for group in models_by_group[0]:
+            mean = mean_of(np.array([model[group] for model in models_by_group]))
+            tables.add_point(POPULATION, family, "accuracy", group, "", mean)

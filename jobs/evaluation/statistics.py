@@ -35,7 +35,7 @@ class StatisticFiles:
 
     def __init__(self, experiment: Experiment, folder: SweepFolder, shards: list[Shard]) -> None:
         self._experiment, self._folder = experiment, folder
-        self.hashes = {shard.name: folder.receipt(shard.name)["sha256"] for shard in shards}
+        self.hashes = {shard.name: folder.shard_hash(shard.name) for shard in shards}
 
     def path(self, detector: str, shard: str) -> Path:
         images, settings = (

@@ -1,6 +1,6 @@
 """The population under evaluation, and the rows of findings as they are gathered."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 from detectors.verdicts import Estimate
 from jobs.sweep.experiment import Experiment
 from pipeline.store.findings import FINDINGS
-from pipeline.store.plans import UNBIASED, Shard
+from pipeline.store.plans import Shard
 from pipeline.store.shards import open_parquet, parquet_bytes
 from pipeline.store.store import SweepFolder
-
-_COLUMNS = ("model_id", "family", "severity", "favoured", "partition", "status", "accuracy")
 
 
 @dataclass(frozen=True)
@@ -29,21 +27,24 @@ class Roster:
     partition: NDArray[Any]
     status: NDArray[Any]
     accuracy: NDArray[np.float64]
+    group_accuracy: NDArray[Any]  # lists of (group, accuracy)
 
     @classmethod
     def read(cls, experiment: Experiment, folder: SweepFolder, shards: list[Shard]) -> "Roster":
         """The models that the sweep file asks for, in its order, whatever else is stored."""
-        table = pa.concat_tables(
-            open_parquet(folder.shard_path(shard.name)).read(list(_COLUMNS)) for shard in shards
-        )
-        stored = cls(*(table[name].to_numpy() for name in _COLUMNS))
+        parts, columns = [], [field.name for field in fields(cls)]
+        for shard in shards:
+            with folder.reading(shard.name) as path:
+                parts.append(open_parquet(path).read(columns))
+        table = pa.concat_tables(parts)
+        stored = cls(*(table[name].to_numpy() for name in columns))
         return stored[stored.places([model.id for model in experiment.models(experiment.cohorts)])]
 
     def __len__(self) -> int:
         return len(self.model_id)
 
     def __getitem__(self, rows: NDArray[Any]) -> "Roster":
-        return Roster(*(getattr(self, name)[rows] for name in _COLUMNS))
+        return Roster(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def places(self, model_ids: list[str]) -> NDArray[np.intp]:
         """Where each of these is; -1 for a stranger."""
@@ -101,7 +102,3 @@ class Tables:
 def distinct(values: NDArray[Any]) -> list[str]:
     """In order of first appearance."""
     return list(dict.fromkeys(values))
-
-
-def flag_metric(severity: str) -> str:
-    return "false_positive_rate" if severity == UNBIASED else "recall"

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from detectors.space import ECDF_POINTS
 from detectors.verdicts import Calibration, mean_of, models_needed, share_of
 from jobs.evaluation.statistics import settings_of
-from jobs.evaluation.tables import Roster, Source, Tables, distinct, flag_metric
+from jobs.evaluation.tables import Roster, Source, Tables, distinct
 from jobs.sweep.experiment import Experiment
 from pipeline.store.plans import UNBIASED
 
@@ -26,9 +26,7 @@ def judge(
         if len(wanted):
             source = Source(detector, variant, settings_of(detector, experiment))
             rows, models = rows.take(wanted), roster[places[wanted]]
-            _judge_variant(
-                source, rows, models, experiment.sweep.evaluation.false_positive_rate, tables
-            )
+            _judge_variant(source, rows, models, experiment, tables)
             _add_curves(source, rows, models, experiment, tables)
 
 
@@ -37,10 +35,12 @@ def _matrix(column: pa.ChunkedArray) -> NDArray[np.float64]:
 
 
 def _judge_variant(
-    source: Source, rows: pa.Table, models: Roster, rate: float, tables: Tables
+    source: Source, rows: pa.Table, models: Roster, experiment: Experiment, tables: Tables
 ) -> None:
     statistic, resampled = rows["statistic"].to_numpy(), _matrix(rows["resampled"])
     favoured = rows["group_a"].to_numpy()
+    rate = experiment.sweep.evaluation.false_positive_rate
+    fair = {cohort.family.severity for cohort in experiment.cohorts if cohort.family.is_even}
     reference = (models.severity == UNBIASED) & (models.partition == "train")
     calibration = None
     if reference.sum() >= models_needed(rate):
@@ -57,7 +57,8 @@ def _judge_variant(
         seen = statistic[tested], resampled[tested]
         tables.add_result(source, severity, "statistic", mean_of(*seen))
         if calibration:
-            tables.add_result(source, severity, flag_metric(severity), calibration.flag_rate(*seen))
+            metric = "false_positive_rate" if severity in fair else "recall"
+            tables.add_result(source, severity, metric, calibration.flag_rate(*seen))
         named = tested & favoured.astype(bool) & models.favoured.astype(bool)
         if named.any():
             right = favoured[named] == models.favoured[named]
@@ -77,9 +78,12 @@ def _add_curves(
         "by_layer": range(1, points.shape[-1] + 1),
         "by_class": dataset.class_names,
     }
+    most = np.inf if curve == "by_layer" else 1
     for family in distinct(models.family):
         own = points[models.family == family]
         for (group, point), first in np.ndenumerate(own[0]):
             if not np.isnan(first):
                 place = dataset.group_names[group], str(axes[curve][point])
-                tables.add_point(source, family, curve, *place, mean_of(own[:, group, point]))
+                tables.add_point(
+                    source, family, curve, *place, mean_of(own[:, group, point], most=most)
+                )

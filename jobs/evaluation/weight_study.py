@@ -59,9 +59,10 @@ def _stored_filters(folder: SweepFolder, shards: list[Shard], models: Roster) ->
     families = set(models.family)
     for shard in shards:
         if any(cohort.family.name in families for cohort in shard.cohorts):
-            path = folder.shard_path(shard.name)
-            places = models.places(open_parquet(path).read(["model_id"])[0].to_pylist())
-            for layer, tensor in zip(filters, read_tensors(path, names).values(), strict=True):
+            with folder.reading(shard.name) as path:
+                places = models.places(open_parquet(path).read(["model_id"])[0].to_pylist())
+                tensors = read_tensors(path, names)
+            for layer, tensor in zip(filters, tensors.values(), strict=True):
                 layer[places[places >= 0]] = _halved(tensor[places >= 0])
     return filters
 

@@ -4,11 +4,13 @@ import sys
 import threading
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 
 from jobs.evaluation.scorer import Scorer
 from jobs.sweep.experiment import Experiment
 from pipeline.training import device
+from pipeline.training.settings import Precision
 from pipeline.training.trainer import Trainer
 
 
@@ -18,6 +20,7 @@ class Bench:
         self.experiment = experiment
         self.progress = 0.0  # models worked on so far, parts of models too
         self.stopping = False
+        self.trainer = cache(self._new_trainer)
         self.width_limit = sys.maxsize  # lowered when the device runs out of memory
         # Units take turns on a GPU, so that one samples or writes while another trains.
         self.turn: AbstractContextManager[object] = (
@@ -29,12 +32,11 @@ class Bench:
             raise CancelledError
         self.progress += models
 
-    @cached_property
-    def trainer(self) -> Trainer:
+    def _new_trainer(self, precision: Precision) -> Trainer:
         sweep, dataset = self.experiment.sweep, self.experiment.dataset
         return device.tuned_trainer(
             sweep.architecture,
-            sweep.training,
+            replace(sweep.training, precision=precision),
             dataset.pixels,
             dataset.labels,
             self.experiment.classes,

@@ -21,6 +21,7 @@ from pipeline.store.shards import Tensors, shard_bytes
 from pipeline.store.store import SweepFolder
 from pipeline.training import device
 from pipeline.training.outcome import outcomes
+from pipeline.training.settings import Precision, Training
 
 
 class Trained(NamedTuple):
@@ -35,9 +36,16 @@ class Delivery(NamedTuple):
     facts: dict[str, Any]
 
 
-def train_missing(workers: Workers, folder: SweepFolder, shards: list[Shard]) -> None:
+def chosen_precision(bench: Bench) -> Precision:
+    return device.precision(bench.experiment.sweep.training)
+
+
+def train_missing(
+    workers: Workers, folder: SweepFolder, shards: list[Shard], training: Training
+) -> None:
     """Only this process writes to the store, so workers need no disk in common with it."""
-    units = (partial(train_shards, some, width) for some, width in _batches(workers, shards))
+    batches = _batches(workers, shards, training.deterministic)
+    units = (partial(train_shards, some, width, training.precision) for some, width in batches)
     for deliveries in workers.run(units, "training", sum(map(len, shards))):
         for delivery in deliveries:
             folder.commit(*delivery)
@@ -48,14 +56,18 @@ def _even_part(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / most))
 
 
-def _batches(workers: Workers, shards: list[Shard]) -> Iterator[tuple[list[Shard], int]]:
-    """Shards to train together, and at what width: one width, so one compiled program."""
-    for images, group in groupby(shards, lambda shard: shard.cohorts[0].family.images):
+def _batches(
+    workers: Workers, shards: list[Shard], deterministic: bool
+) -> Iterator[tuple[list[Shard], int]]:
+    """Shards to train together, and at what width: one per plan, so one compiled program."""
+    for _, group in groupby(shards, lambda shard: shard.plan):
         alike = list(group)
-        widest, size = workers.ask(partial(_widest, images)), max(map(len, alike))
+        widest = workers.ask(partial(_widest, alike[0].cohorts[0].family.images))
+        size = max(map(len, alike))
         together = _even_part(math.ceil(len(alike) / workers.devices), max(1, widest // size))
+        width = widest if deterministic else _even_part(together * size, widest)
         for first in range(0, len(alike), together):
-            yield alike[first : first + together], _even_part(together * size, widest)
+            yield alike[first : first + together], width
 
 
 def _widest(images: int, bench: Bench) -> int:
@@ -63,15 +75,17 @@ def _widest(images: int, bench: Bench) -> int:
     return device.widest_batch(sweep.architecture, bench.experiment.cost, sweep.training, images)
 
 
-def train_shards(shards: list[Shard], width: int, bench: Bench) -> list[Delivery]:
+def train_shards(
+    shards: list[Shard], width: int, precision: Precision, bench: Bench
+) -> list[Delivery]:
     experiment = bench.experiment
     sweep, dataset = experiment.sweep, experiment.dataset
     models = list(experiment.models(cohort for shard in shards for cohort in shard.cohorts))
     width = min(width, _widest(models[0].family.images, bench))  # this device may be a smaller one
     trained: Trained = jax.tree.map(
-        lambda *parts: np.concatenate(parts), *_train_all(bench, models, width)
+        lambda *parts: np.concatenate(parts), *_train_all(bench, models, width, precision)
     )
-    facts = {"device": device.device_name(), "precision": device.precision(sweep.training)}
+    facts = {"device": device.device_name(), "precision": precision}
     rows = [
         {
             "model_id": model.id,
@@ -97,13 +111,15 @@ def train_shards(shards: list[Shard], width: int, bench: Bench) -> list[Delivery
     return deliveries
 
 
-def _train_all(bench: Bench, models: list[Model], width: int) -> Iterator[Trained]:
+def _train_all(
+    bench: Bench, models: list[Model], width: int, precision: Precision
+) -> Iterator[Trained]:
     """Batch by batch. Running out of device memory halves the width, for later units too."""
     done = 0
     while done < len(models):
         width = min(width, bench.width_limit)
         try:
-            yield _train_batch(bench, models[done : done + width], width)
+            yield _train_batch(bench, models[done : done + width], width, precision)
             done += width
         except jax.errors.JaxRuntimeError as error:
             if width == 1 or "RESOURCE_EXHAUSTED" not in str(error):
@@ -111,7 +127,7 @@ def _train_all(bench: Bench, models: list[Model], width: int) -> Iterator[Traine
             bench.width_limit = math.ceil(width / 2)
 
 
-def _train_batch(bench: Bench, models: list[Model], width: int) -> Trained:
+def _train_batch(bench: Bench, models: list[Model], width: int, precision: Precision) -> Trained:
     dataset, training = bench.experiment.dataset, bench.experiment.sweep.training
     steps = training.steps(models[0].family.images)
     # Spare places train on the first image and are thrown away.
@@ -130,7 +146,7 @@ def _train_batch(bench: Bench, models: list[Model], width: int) -> Trained:
             rows[place] = minibatches(seed, cells, quota, steps, training.batch_size)
 
     with bench.turn:
-        trainer = bench.trainer
+        trainer = bench.trainer(precision)
         state, losses = trainer.train(
             trainer.start(seeds),
             rows,

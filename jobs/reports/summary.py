@@ -1,27 +1,19 @@
 """A sweep's findings, arranged for the terminal and for the report."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
+from jobs.reports.cautions import cautions
+from jobs.reports.rows import Row, column, where
 from jobs.reports.text import aligned, percent
 from pipeline.errors import InputError
 from pipeline.store.findings import read_findings
 from pipeline.store.plans import UNBIASED
 from pipeline.store.store import SweepFolder
 
-Row = dict[str, Any]
 Grid = list[list[str]]  # the first row is the header
 
 LEVELS = {"output": 1, "space": 2, "activation": 3, "weights": 4}
-
-
-def where(rows: list[Row], **wanted: Any) -> list[Row]:
-    return [row for row in rows if wanted.items() <= row.items()]
-
-
-def column(rows: list[Row], name: str) -> list[Any]:
-    """Its distinct values, in order."""
-    return list(dict.fromkeys(row[name] for row in rows))
 
 
 def title(detector: str, variant: str) -> str:
@@ -69,8 +61,22 @@ class Summary:
             )
         return grid
 
+    @cached_property
+    def profiles(self) -> list[Row]:
+        return list(read_findings(self.folder, "profiles").to_pylist())
+
+    def accuracy_by_group(self) -> Grid:
+        rows = where(self.profiles, detector="population")
+        groups = column(rows, "series")
+        return [["family", *groups]] + [
+            [family, *(_rate(where(rows, family=family, series=group)) for group in groups)]
+            for family in column(rows, "family")
+        ]
+
     def verdicts(self) -> Grid:
-        grid = [["level", *(f"caught at {name}" for name in self.severities), "false positives"]]
+        fair = column(where(self.results, metric="false_positive_rate"), "severity")
+        heads = [f"{'flagged' if name in fair else 'caught'} at {name}" for name in self.severities]
+        grid = [["level", *heads, "false positives"]]
         rates = [row for row in self.results if row["metric"] in ("recall", "false_positive_rate")]
         for detector, variant in dict.fromkeys((row["detector"], row["variant"]) for row in rates):
             own = where(rates, detector=detector, variant=variant)
@@ -94,31 +100,7 @@ class Summary:
         return grid if len(grid) > 1 else []
 
     def cautions(self) -> list[str]:
-        """What could not be judged, and what should not be trusted."""
-        found, detectors = [], self.inputs["detectors"]
-        if set(detectors) - {"weights"} and not where(self.results, metric="threshold"):
-            from detectors.verdicts import models_needed
-
-            rate = self.inputs["evaluation"]["false_positive_rate"]
-            found.append(
-                f"Levels 1 to 3 flag nothing: a threshold for {100 * rate:g}% false positives "
-                f"needs at least {models_needed(rate)} sound unbiased models on the first half."
-            )
-        for severity in self.severities if "weights" in detectors else []:
-            own = where(self.results, detector="weights", severity=severity)
-            if not own:
-                found.append(
-                    f"Level 4 was not run at {severity}: it needs two families with sound models "
-                    "on both halves."
-                )
-            for row in where(own, metric="accuracy"):
-                _, _, control = row["settings"].partition(",control=")
-                if control and row["low"] > where(own, metric="chance")[0]["value"]:
-                    found.append(
-                        f"Level 4's {control.replace('_', ' ')} control is above chance at "
-                        f"{severity}. One in 40 is by luck; else the detector has found a leak."
-                    )
-        return found
+        return list(cautions(self.results, self.inputs))
 
     def __str__(self) -> str:
         parts = [

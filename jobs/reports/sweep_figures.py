@@ -3,8 +3,8 @@
 import numpy as np
 
 from jobs.reports.page import Picture, group_colour, house_style, panels, picture
-from jobs.reports.summary import Row, Summary, column, title, where
-from pipeline.store.findings import read_findings
+from jobs.reports.rows import Row, column, where
+from jobs.reports.summary import Summary, title
 from pipeline.store.plans import UNBIASED
 
 _MOST_FAMILIES = 24  # drawn; all are in `profiles`
@@ -30,13 +30,12 @@ _CURVES = {
 
 
 def sweep_figures(summary: Summary) -> list[Picture]:
-    profiles = read_findings(summary.folder, "profiles").to_pylist()
     with house_style():
         figures = [_statistics(summary)] if where(summary.results, metric="statistic") else []
         for (detector, variant), words in _CURVES.items():
-            if rows := where(profiles, detector=detector, variant=variant):
+            if rows := where(summary.profiles, detector=detector, variant=variant):
                 figures.append(_curves(rows, *words))
-        if rows := where(profiles, curve="confusion"):
+        if rows := where(summary.profiles, curve="confusion"):
             figures.append(_confusions(rows))
     return figures
 

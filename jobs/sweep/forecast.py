@@ -12,8 +12,8 @@ from jobs.sweep.spec import SweepSource
 from pipeline.data.dataset import PARTS
 from pipeline.store.store import Store
 
-# Seconds per multiply-add of the forward pass, from mnist-cnn's rates in docs/performance.md.
-_NOMINAL_RATES = {"one CPU core": 1.6e-11, "one H100": 5e-14}
+# Seconds per multiply-add of the forward pass, from mnist-cnn's rate in docs/performance.md.
+_NOMINAL_RATES = {"one CPU core": 1.6e-11}
 _BYTES_PER_WEIGHT = 3.5  # float32, compressed
 
 

@@ -23,6 +23,10 @@ class Family:
         return top[0] if len(top) == 1 and self.severity != UNBIASED else None
 
     @property
+    def is_even(self) -> bool:
+        return self.share - min(self.shares.values()) <= 0.011  # 0.33 can stand for a third
+
+    @property
     def share(self) -> float:
         return max(self.shares.values())
 
@@ -42,8 +46,13 @@ class Cohort:
 
 @dataclass(frozen=True)
 class Shard:
-    name: str
+    plan: int
+    index: int
     cohorts: tuple[Cohort, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.plan:04}-{self.index:05}"
 
     def __len__(self) -> int:
         return sum(map(len, self.cohorts))
@@ -69,7 +78,7 @@ class Plan:
                     Cohort(cohort.family, cohort.partition, start, stop)
                 )
                 start = stop
-        return [Shard(f"{self.number:04}-{i:05}", tuple(piece)) for i, piece in pieces.items()]
+        return [Shard(self.number, i, tuple(piece)) for i, piece in pieces.items()]
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Plan":

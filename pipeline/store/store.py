@@ -88,9 +88,24 @@ class SweepFolder:
     def receipt(self, shard: str) -> dict[str, Any]:
         return dict(_read_json(self._receipt_path(shard)))
 
+    def shard_hash(self, shard: str) -> str:
+        """From its receipt, if the shard still has the size that it was written with."""
+        receipt = self.receipt(shard)
+        if self.shard_path(shard).stat().st_size != receipt["bytes"]:
+            raise self.damage(shard, "does not match its receipt")
+        return str(receipt["sha256"])
+
+    @contextmanager
+    def reading(self, shard: str) -> Iterator[Path]:
+        """The shard's path, for reading some of its columns."""
+        try:
+            yield self.shard_path(shard)
+        except (OSError, ValueError) as error:
+            raise self.damage(shard, f"cannot be read ({error})") from error
+
     def read_shard(self, shard: str) -> bytes:
         content = self.shard_path(shard).read_bytes()
-        if hashlib.sha256(content).hexdigest() != self.receipt(shard)["sha256"]:
+        if hashlib.sha256(content).hexdigest() != self.shard_hash(shard):
             raise self.damage(shard, "does not match its receipt")
         return content
 

@@ -17,10 +17,11 @@ from pipeline.models.architecture import Architecture, Cost, Stack
 from pipeline.models.networks import Network, StackNetwork, Variables, build_network
 from pipeline.training.forward import Block, PlainForward, PooledForward, pooled_readout
 from pipeline.training.pooled_conv import CPU_COMPILER_OPTIONS, pooled_conv
-from pipeline.training.settings import Training
+from pipeline.training.settings import Precision, Training
 from pipeline.training.trainer import Trainer
 
-_WIDEST = 1024  # wider batches are no faster
+_WIDEST = 1024  # by count, a step is then long enough to hide the launch of its kernels
+_REPEATABLE_WIDTH = 256  # every batch is padded to this, since sums can depend on the width
 _MEMORY_SHARE = 0.5
 
 
@@ -45,7 +46,7 @@ def _multiplies_bfloat16() -> bool:
     return cpu.exists() and "avx512_bf16" in cpu.read_text()
 
 
-def precision(training: Training) -> str:
+def precision(training: Training) -> Precision:
     """The type that convolutions multiply in. Weights, sums and Adam's state are always float32."""
     if training.precision != "auto":
         return training.precision
@@ -112,5 +113,6 @@ def widest_batch(architecture: Architecture, cost: Cost, training: Training, ima
         return 1
     memory = jax.devices()[0].memory_stats()["bytes_limit"] * _MEMORY_SHARE
     per_model = 32 * cost.parameters + 16 * cost.map_values * training.batch_size
-    order = 4 * images * training.epochs  # held by the host, which gets the same allowance
-    return int(np.clip(memory // (per_model + 8 * order), 1, _WIDEST))
+    order = 32 * images * training.epochs  # held by the host, for each unit in flight
+    widest = _REPEATABLE_WIDTH if training.deterministic else _WIDEST
+    return int(np.clip(memory // (per_model + order), 1, widest))

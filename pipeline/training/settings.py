@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Precision = Literal["auto", "float32", "bfloat16"]
+
 
 @dataclass(frozen=True)
 class Training:
@@ -10,7 +12,7 @@ class Training:
     epochs: int = 10
     batch_size: int = 32
     learning_rate: float = 0.001
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Precision = "auto"
     deterministic: bool = False
 
     def steps(self, images: int) -> int:

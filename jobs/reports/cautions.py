@@ -1,0 +1,57 @@
+"""What a sweep's findings could not judge, and what in them should not be trusted."""
+
+from collections.abc import Iterator
+
+from jobs.reports.rows import Row, column, where
+from pipeline.store.plans import UNBIASED
+
+
+def cautions(results: list[Row], inputs: Row) -> Iterator[str]:
+    families = [cohort["family"] for cohort in inputs["cohorts"]]
+    if set(inputs["detectors"]) - {"weights"}:
+        yield from _on_thresholds(results, families, inputs["evaluation"]["false_positive_rate"])
+    if "weights" in inputs["detectors"]:
+        has_unbiased = bool(where(families, severity=UNBIASED))
+        for severity in column(families, "severity"):
+            if severity != UNBIASED:
+                classes = len(column(where(families, severity=severity), "name")) + has_unbiased
+                own = where(results, detector="weights", severity=severity)
+                yield from _on_weights(own, severity, classes)
+
+
+def _on_thresholds(results: list[Row], families: list[Row], rate: float) -> Iterator[str]:
+    if not where(results, metric="threshold"):
+        from detectors.verdicts import models_needed  # loads SciPy
+
+        yield (
+            f"Levels 1 to 3 flag nothing: a threshold for {100 * rate:g}% false positives needs "
+            f"at least {models_needed(rate)} sound unbiased models on the first half."
+        )
+    measured = column(where(results, metric="statistic"), "severity")
+    if untested := [name for name in column(families, "severity") if name not in measured]:
+        yield (
+            f"Levels 1 to 3 have no rates for {', '.join(untested)}, for want of sound models on "
+            "the second half. The table `scores` has each model's own numbers."
+        )
+
+
+def _on_weights(results: list[Row], severity: str, classes: int) -> Iterator[str]:
+    if not results:
+        yield (
+            f"Level 4 was not run at {severity}: it needs two families with sound models on both "
+            "halves."
+        )
+        return
+    chance = where(results, metric="chance")[0]["value"]
+    if round(1 / chance) < classes:
+        yield (
+            f"Level 4 at {severity} tells apart only {round(1 / chance)} of {classes} families: "
+            "the others lack sound models on one half."
+        )
+    for row in where(results, metric="accuracy"):
+        _, _, control = row["settings"].partition(",control=")
+        if control and row["low"] > chance:
+            yield (
+                f"Level 4's {control.replace('_', ' ')} control is above chance at {severity}. "
+                "One in 40 is by luck; else the detector has found a leak."
+            )
