@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from detectors.ranks import rank_tests as rank_tests
+    from jobs.predictions.apply import apply_mitigation as apply_mitigation
+    from jobs.predictions.estimator import Mitigator as Mitigator
+    from jobs.predictions.fairness import fairness as fairness
+    from jobs.predictions.mitigate import fit_mitigation as fit_mitigation
     from jobs.reports.report import report as report
     from jobs.run import run as run
     from jobs.sweep.forecast import plan as plan
@@ -20,6 +24,10 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "InputError": "pipeline.errors",
+    "Mitigator": "jobs.predictions.estimator",
+    "apply_mitigation": "jobs.predictions.apply",
+    "fairness": "jobs.predictions.fairness",
+    "fit_mitigation": "jobs.predictions.mitigate",
     "plan": "jobs.sweep.forecast",
     "query": "pipeline.store.query",
     "rank_tests": "detectors.ranks",

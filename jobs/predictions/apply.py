@@ -1,0 +1,53 @@
+"""Applies a fitted correction to new rows."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from jobs.predictions.fitted import Fitted
+from jobs.predictions.names import key
+from jobs.predictions.outputs import Destination, destination
+from jobs.predictions.rows import RowReader, Source, batches_of, path_of
+from jobs.reports.table_files import SUFFIXES, table_file
+from pipeline.files import publish
+
+COLUMN = "prediction"
+
+
+def apply_mitigation(
+    fit: Destination, table: Source, *, to: Destination | None = None
+) -> pa.Table | Path:
+    """The table's rows and columns, and the corrected class in a last column, `prediction`.
+
+    Gives an Arrow table, or with `to` writes that file and gives its path. A column that is already
+    called `prediction` is kept as `prediction_before`.
+    """
+    fit = Path(fit).expanduser()
+    file = destination(to, SUFFIXES, path_of(table), fit) if to else None
+    batches = _corrected(Fitted.read(fit), table)
+    if file is None:
+        return pa.Table.from_batches(batches)
+    publish(file, table_file(batches, file.suffix.lower()))
+    return file
+
+
+def _corrected(fitted: Fitted, table: Source) -> Iterator[pa.RecordBatch]:
+    reader = RowReader(fitted.group_columns, fitted.score_columns, fitted.scale)
+    classes = pa.array(fitted.classes.names)
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in fitted.classes.names):
+        classes = classes.cast(pa.int64())  # so that it equals a label column of integers
+    for batch in batches_of(table):
+        codes, values = reader.read(batch)
+        groups = fitted.groups(codes, reader.vocabularies)
+        predicted = fitted.correction.predict(fitted.classes.scores(values), groups)
+        kept = batch.rename_columns(_making_room(batch.schema.names))
+        yield kept.append_column(COLUMN, classes.take(predicted))
+
+
+def _making_room(header: list[str]) -> list[str]:
+    free = COLUMN
+    while free in map(key, header):
+        free += "_before"
+    return [free if key(name) == COLUMN else name for name in header]

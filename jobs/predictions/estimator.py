@@ -1,0 +1,118 @@
+"""The correction as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from detectors.arrays import Floats, Indices
+from detectors.correction import Fitting
+from jobs.predictions.fitting import MAX_COST, Aim, with_names
+from jobs.predictions.names import key
+from jobs.predictions.rows import RowReader, batches_of
+from jobs.predictions.table import Columns, read_predictions
+from pipeline.errors import InputError
+
+_LABEL = "y (the labels)"
+
+
+class Mitigator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Corrects a classifier's scores for each group. It is fitted on all the rows that it is given.
+
+    `X` holds the scores. A DataFrame's columns are matched to classes by name. An array's are in
+    the order of `classes`, by default the sorted labels, as `predict_proba` gives them. One column
+    scores `positive`, which for an array is by default the second class. `sensitive_features` has
+    one column, or several to cross. The other settings are those of `biaszoo mitigate fit`.
+    """
+
+    def __init__(
+        self,
+        method: str = "gap",
+        constraint: str = "equal_opportunity",
+        max_cost: float = MAX_COST,
+        positive: object = None,
+        classes: Any = None,
+        scale: str = "probability",
+    ) -> None:
+        self.method = method
+        self.constraint = constraint
+        self.max_cost = max_cost
+        self.positive = positive
+        self.classes = classes
+        self.scale = scale
+
+    def fit(self, X: Any, y: Any, *, sensitive_features: Any) -> Self:
+        aim = Aim(self.method, self.constraint, self.max_cost)
+        labels = _column(y)
+        given = labels.drop_null().unique().sort().to_pylist()
+        order = given if self.classes is None else list(self.classes)
+        lone = np.ndim(X) == 1 or np.shape(X)[1] == 1
+        scored = ["score"] if lone else [f"score of {name}" for name in order]
+        scores, groups = _named(X, scored, "X"), _groups(sensitive_features)
+        positive = (
+            order[-1] if lone and "score" in scores and self.positive is None else self.positive
+        )
+        columns = Columns(_LABEL, list(groups), list(scores), scale=self.scale, positive=positive)
+        table = read_predictions(scores | groups | {_LABEL: labels}, columns)
+        assert table.scores is not None
+        correction, _ = aim.correct(Fitting(table.scores, table.truth), table)
+        self.fitted_ = with_names(correction, table, self.scale)
+        # Answers have the labels' own type, and `classes_` is sorted as scikit-learn expects.
+        by_key = {key(label): label for label in [*order, *given]}
+        found = np.array([by_key.get(key(name), name) for name in table.classes.names])
+        self._order = np.argsort(found)
+        self.classes_ = found[self._order]
+        return self
+
+    def predict(self, X: Any, *, sensitive_features: Any) -> NDArray[Any]:
+        scores, groups = self._read(X, sensitive_features)
+        predicted = self.fitted_.correction.predict(scores, groups)
+        return np.asarray(self.classes_[np.argsort(self._order)[predicted]])
+
+    def predict_proba(self, X: Any, *, sensitive_features: Any) -> Floats:
+        """The corrected scores, scaled to sum to 1. They rank classes, but are not calibrated."""
+        scores, groups = self._read(X, sensitive_features)
+        return self.fitted_.correction.probabilities(scores, groups)[:, self._order]
+
+    def score(self, X: Any, y: Any, *, sensitive_features: Any) -> float:
+        """Accuracy."""
+        predicted = self.predict(X, sensitive_features=sensitive_features)
+        return float(np.mean(predicted == np.ravel(y)))
+
+    def _read(self, X: Any, sensitive_features: Any) -> tuple[Floats, Indices]:
+        check_is_fitted(self)
+        fitted = self.fitted_
+        groups = _named(sensitive_features, fitted.group_columns, "sensitive_features")
+        reader = RowReader(fitted.group_columns, fitted.score_columns, fitted.scale)
+        table = _named(X, fitted.score_columns, "X") | groups
+        codes, values = zip(*map(reader.read, batches_of(table)), strict=True)
+        if reader.rows < len(X):
+            raise InputError("a row has neither scores nor a group.")
+        scores = fitted.classes.scores(np.concatenate(values))
+        return scores, fitted.groups(np.concatenate(codes, axis=1), reader.vocabularies)
+
+
+def _groups(features: Any) -> dict[str, pa.Array]:
+    width = 1 if np.ndim(features) == 1 else np.shape(features)[-1]
+    return _named(features, [f"group {place + 1}" for place in range(width)], "sensitive_features")
+
+
+def _named(values: Any, names: list[str], argument: str) -> dict[str, pa.Array]:
+    """A DataFrame's columns under their own names, or an array's under these."""
+    own = list(getattr(values, "columns", ()))
+    if own and all(isinstance(name, str) for name in own):
+        return {name: _column(values[name]) for name in own}
+    columns = np.atleast_2d(np.asarray(values).T)
+    if len(columns) != len(names):
+        raise InputError(f"{argument} has {len(columns)} columns, where {len(names)} are expected.")
+    return dict(zip(names, map(_column, columns), strict=True))
+
+
+def _column(values: Any) -> pa.Array:
+    try:
+        return pa.array(np.ravel(values), from_pandas=True)
+    except pa.ArrowException as error:
+        raise InputError(f"a column mixes kinds of values: {error}") from error

@@ -1,0 +1,94 @@
+"""A fitted correction with the names that tie it to a table, and its JSON file."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detectors.arrays import Floats, Indices
+from detectors.correction import METHODS, Correction
+from detectors.one_vs_rest import OneVsRest
+from jobs.predictions.classes import Classes
+from jobs.predictions.names import Vocabulary, key, listed
+from jobs.predictions.rows import crossed, group_name
+from pipeline.errors import InputError
+
+_FORMAT = "biaszoo-mitigation-1"
+_MOST_BYTES = 100 << 20
+
+
+@dataclass(frozen=True)
+class Fitted:
+    correction: Correction
+    classes: Classes
+    score_columns: list[str]
+    scale: str
+    group_columns: list[str]
+    group_values: list[list[str]]
+
+    def groups(self, codes: Indices, vocabularies: Sequence[Vocabulary]) -> Indices:
+        """Rows' places among the fitted groups."""
+        known = {tuple(map(key, values)): place for place, values in enumerate(self.group_values)}
+        places, found = crossed(codes, vocabularies)
+        if unseen := [values for values in found if tuple(map(key, values)) not in known]:
+            raise InputError(
+                f"the fit has not seen the group {listed(map(group_name, unseen))}, only "
+                f"{listed(map(group_name, self.group_values))}. Fit again with rows of it."
+            )
+        return np.array([known[tuple(map(key, values))] for values in found], np.intp)[places]
+
+    def to_json(self) -> bytes:
+        calibration = self.correction.calibration
+        fields = {
+            "format": _FORMAT,
+            "method": self.correction.method,
+            "classes": asdict(self.classes),
+            "score_columns": self.score_columns,
+            "scale": self.scale,
+            "group_columns": self.group_columns,
+            "group_values": self.group_values,
+            "slopes": calibration.slopes.tolist(),
+            "intercepts": calibration.intercepts.tolist(),
+            "offsets": self.correction.offsets.tolist(),
+        }
+        lines = (f'  "{name}": {json.dumps(value)}' for name, value in fields.items())
+        return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+    @classmethod
+    def read(cls, path: Path) -> "Fitted":
+        try:
+            _require(path.stat().st_size <= _MOST_BYTES, "it is too large")
+            return cls._parse(json.loads(path.read_bytes()))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"{path} is not a file from `mitigate fit`: {cause}.") from error
+
+    @classmethod
+    def _parse(cls, fields: dict[str, Any]) -> "Fitted":
+        _require(fields["format"] == _FORMAT, f"its format is not {_FORMAT}")
+        _require(fields["method"] in METHODS, "its method is unknown")
+        classes, scored = Classes(**fields["classes"]), fields["score_columns"]
+        columns, values = fields["group_columns"], fields["group_values"]
+        count, into = len(classes.names), list(classes.merged_into.values())
+        names = [*classes.names, *scored, *columns, *(value for group in values for value in group)]
+        _require(all(isinstance(name, str) for name in names), "a name is not text")
+        _require(set(into) == set(range(count)), "its classes do not agree")
+        _require(0 < len(scored) <= len(into), "its score columns do not match its classes")
+        _require({len(v) for v in values} == {len(columns)} != {0}, "its groups do not agree")
+
+        def array(name: str, *shape: int) -> Floats:
+            found = np.array(fields[name], float)
+            _require(found.shape == shape and np.isfinite(found).all(), f"its {name} are damaged")
+            return found
+
+        calibration = OneVsRest(array("slopes", count, count), array("intercepts", count))
+        correction = Correction(fields["method"], calibration, array("offsets", len(values), count))
+        return cls(correction, classes, scored, fields["scale"], columns, values)
+
+
+def _require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)

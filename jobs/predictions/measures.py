@@ -1,0 +1,33 @@
+"""Rates and gaps under their groups' and classes' names."""
+
+import numpy as np
+
+from detectors.rates import Tally, gap_interval, plausible_rates
+from detectors.verdicts import proportion
+from jobs.predictions.findings import Interval, Rates
+
+
+def share(hits: float, trials: float) -> Interval:
+    if not trials:
+        return Interval(None, None, None, 0)
+    return Interval.of(proportion(float(hits / trials), float(trials)))
+
+
+def overall_accuracy(tally: Tally) -> Interval:
+    return share(tally.correct.sum(), tally.true.sum())
+
+
+def named_rates(
+    rate: str, tally: Tally, draws: Tally, groups: list[str], classes: list[str]
+) -> Rates:
+    hits, trials = tally.fraction(rate)
+    rates, drawn = tally.rate(rate), plausible_rates(tally, draws, rate)
+    by_group = {
+        group: dict(zip(classes, map(share, hits[place], trials[place]), strict=True))
+        for place, group in enumerate(groups)
+    }
+    gaps = {
+        name: Interval.of(gap_interval(rates[:, [k]], drawn[..., [k]], int(np.sum(trials[:, k]))))
+        for k, name in enumerate(classes)
+    }
+    return Rates(by_group, gaps, Interval.of(gap_interval(rates, drawn, int(tally.true.sum()))))

@@ -1,0 +1,145 @@
+"""Fits a correction on some of a table's rows, and judges it on the others."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from detectors.arrays import Indices
+from detectors.correction import Correction, Fitting, split
+from detectors.rates import Constraint, Tally, Truth, change, constraint_gap, resample
+from jobs.predictions.findings import Change, Interval, Mitigation, Point, Stage
+from jobs.predictions.fitting import MAX_COST, Aim, with_names
+from jobs.predictions.measures import named_rates, overall_accuracy
+from jobs.predictions.names import listed
+from jobs.predictions.outputs import Destination, destination
+from jobs.predictions.rows import Source, path_of
+from jobs.predictions.table import Columns, Predictions, read_predictions
+from pipeline.errors import InputError
+from pipeline.files import publish
+
+_FEW_ROWS = 30
+
+
+def fit_mitigation(
+    table: Source,
+    *,
+    label: str,
+    group: str | Sequence[str],
+    scores: str | Sequence[str],
+    to: Destination | None = None,
+    scale: str = "probability",
+    positive: object = None,
+    merge: Mapping[str, Sequence[object]] | None = None,
+    merge_below: float = 0.0,
+    drop_missing: bool = False,
+    method: str = "gap",
+    constraint: str = "equal_opportunity",
+    max_cost: float = MAX_COST,
+    held_out: float = 0.2,
+    seed: int = 0,
+    report: Destination | None = None,
+) -> Mitigation:
+    """Fits a correction, writes it to the JSON file `to`, and gives its held-out figures.
+
+    The arguments are the options of `biaszoo mitigate fit`; `table` is a file or a DataFrame.
+    """
+    aim = Aim(method, constraint, max_cost)
+    if not scores:
+        raise InputError("a correction needs the classifier's scores: name them with --scores.")
+    if not 0 < held_out < 1 or seed < 0:
+        raise InputError("--held-out is a share between 0 and 1, and --seed is not negative.")
+    file = destination(to, (".json",), path_of(table)) if to else None
+    page = destination(report, (".html",), path_of(table)) if report else None
+    columns = Columns(
+        label, group, scores, None, scale, positive, merge or {}, merge_below, drop_missing
+    )
+    predictions = read_predictions(table, columns)
+    correction, found = _fit_and_judge(predictions, aim, *split(predictions.truth, held_out, seed))
+    if file:
+        publish(file, with_names(correction, predictions, scale).to_json())
+    if page:
+        from jobs.reports.fairness_pages import mitigation_page  # Matplotlib is slow to load
+
+        publish(page, mitigation_page(found, getattr(path_of(table), "name", "predictions")))
+    return found
+
+
+def _fit_and_judge(
+    table: Predictions, aim: Aim, fitted: Indices, judged: Indices
+) -> tuple[Correction, Mitigation]:
+    assert table.scores is not None
+    constraint, truth = aim.constraint_on(table), table.truth.take(judged)
+    if math.isnan(constraint.gap(Tally.of(truth, table.predicted[judged]))):
+        raise InputError(
+            f"{len(judged):,} held-out rows are too few: no class has one in two groups. "
+            "Bring more rows, or raise --held-out."
+        )
+    fitting = Fitting(table.scores[fitted], table.truth.take(fitted))
+    correction, curve = aim.correct(fitting, table)
+
+    calibrated = fitting.calibration(table.scores[judged])
+    answers = {"given": table.predicted[judged], "calibrated": calibrated.argmax(1)}
+    if aim.method != "paper":
+        answers["paper"] = fitting.paper().decide(calibrated, truth.groups)
+    answers[aim.method] = correction.decide(calibrated, truth.groups)
+    stages, changes = _compare(answers, truth, constraint, table)
+
+    points = []
+    for step in curve:
+        tally = Tally.of(truth, step.decide(calibrated, truth.groups))
+        points.append(
+            Point(fitting.cost(step), float(tally.accuracy()), float(constraint.gap(tally)))
+        )
+    notes = table.notes + _notes(table, fitted, answers[aim.method])
+    if stages[aim.method].gap.sign() and any(point.cost > aim.max_cost for point in points):
+        notes.append("A gap remains. The curve shows what a larger --max-cost would leave of it.")
+    positive = None if constraint.positive is None else table.classes.names[constraint.positive]
+    return correction, Mitigation(
+        aim.method,
+        aim.constraint,
+        positive,
+        len(fitted),
+        len(judged),
+        stages,
+        changes,
+        points,
+        notes,
+    )
+
+
+def _compare(
+    answers: dict[str, Indices], truth: Truth, constraint: Constraint, table: Predictions
+) -> tuple[dict[str, Stage], dict[str, Change]]:
+    """The last answers are the correction's."""
+    tallies = [Tally.of(truth, predicted) for predicted in answers.values()]
+    resampled = resample(truth, list(answers.values()))
+    after, after_draws, rows = tallies[-1], resampled[-1], len(truth.labels)
+    stages, changes = {}, {}
+    for name, tally, draws in zip(answers, tallies, resampled, strict=True):
+        stages[name] = Stage(
+            overall_accuracy(tally),
+            Interval.of(constraint_gap(constraint, tally, draws)),
+            named_rates("true_positive_rate", tally, draws, table.groups, table.classes.names),
+        )
+        if tally is not after:
+            accuracy, gap = (
+                Interval.of(change(of(after) - of(tally), of(after_draws) - of(draws), rows))
+                for of in (Tally.accuracy, constraint.gap)
+            )
+            changes[name] = Change(accuracy, gap, within_noise=not gap.sign())
+    return stages, changes
+
+
+def _notes(table: Predictions, fitted: Indices, answers: Indices) -> list[str]:
+    notes, names = [], table.classes.names
+    scarce = (table.truth.take(fitted).count() < _FEW_ROWS).any(0)
+    if rare := [name for name, is_scarce in zip(names, scarce, strict=True) if is_scarce]:
+        notes.append(
+            f"A group has under {_FEW_ROWS} fitting rows of the class {listed(rare)}, too few to "
+            "correct well. Merging rare classes or groups helps."
+        )
+    if unused := [name for place, name in enumerate(names) if place not in answers]:
+        notes.append(
+            f"The correction never answers {listed(unused)} on the held-out rows. "
+            "Every group is then equally badly served, which lowers the gap."
+        )
+    return notes

@@ -1,0 +1,147 @@
+"""A labelled table of predictions, as arrays."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from detectors.arrays import Floats, Indices
+from detectors.rates import Truth
+from jobs.predictions.classes import Classes, find_classes
+from jobs.predictions.names import MOST_NAMES, in_order, key, listed
+from jobs.predictions.rows import RowReader, Rows, Source, batches_of, crossed, group_name
+from jobs.predictions.scores import score_columns
+from pipeline.errors import InputError
+
+MOST_VALUES = 500_000_000  # rows times the columns read
+MOST_CELLS = 10_000  # groups times classes
+_LIKE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which columns hold what, and how to read them."""
+
+    label: str
+    group: str | Sequence[str]
+    scores: str | Sequence[str] = ()
+    prediction: str | None = None
+    scale: str = "probability"
+    positive: object = None
+    merge: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    merge_below: float = 0.0
+    drop_missing: bool = False
+
+
+@dataclass(frozen=True)
+class Predictions:
+    classes: Classes
+    group_columns: list[str]
+    group_values: list[list[str]]  # of each group, in each of those columns
+    score_columns: list[str]
+    truth: Truth
+    unmerged: Truth
+    scores: Floats | None  # [rows, classes]
+    predicted: Indices
+    notes: list[str]
+
+    @property
+    def groups(self) -> list[str]:
+        return list(map(group_name, self.group_values))
+
+
+def read_predictions(table: Source, columns: Columns) -> Predictions:
+    group_columns = _several(columns.group)
+    if not group_columns or not (columns.scores or columns.prediction):
+        raise InputError("name the columns: --group, and --scores or --prediction or both.")
+    named = [columns.label, *group_columns, *([columns.prediction] if columns.prediction else [])]
+    if key(columns.label) in map(key, group_columns):
+        raise InputError(f"the column {columns.label!r} cannot be both the label and a group.")
+    batches = batches_of(table)
+    first = next(batches)
+    unnamed = [name for name in first.schema.names if key(name) not in map(key, named)]
+    scored = score_columns(_several(columns.scores), unnamed)
+    reader = RowReader(named, scored, columns.scale, columns.drop_missing)
+    codes, values = _joined(map(reader.read, itertools.chain([first], batches)))
+    label_names, *_, answer_names = (vocabulary.names() for vocabulary in reader.vocabularies)
+
+    counts = np.bincount(codes[0], minlength=len(label_names)).tolist()
+    classes = find_classes(
+        {name: count for name, count in zip(label_names, counts, strict=True) if count},
+        answer_names if columns.prediction else [],
+        scored,
+        columns.positive,
+        columns.merge,
+        columns.merge_below,
+    )
+    within = slice(1, 1 + len(group_columns))
+    groups, group_values = _sorted(*crossed(codes[within], reader.vocabularies[within]))
+    _check_size(list(map(group_name, group_values)), len(classes.merged_into))
+    own_labels = classes.places(label_names)[codes[0]]
+    truth = Truth(classes.merge(own_labels), groups, (len(group_values), len(classes.names)))
+    scores = classes.scores(values) if scored else None
+    if columns.prediction:
+        predicted = classes.merge(classes.places(answer_names))[codes[-1]]
+    else:
+        assert scores is not None
+        predicted = scores.argmax(1)
+    unmerged = Truth(own_labels, groups, (len(group_values), len(classes.merged_into)))
+    notes = _reading_notes(reader) + _absences(truth, classes.names, group_values)
+    return Predictions(
+        classes, group_columns, group_values, scored, truth, unmerged, scores, predicted, notes
+    )
+
+
+def _several(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def _joined(batches: Iterable[Rows]) -> Rows:
+    kept, values = [], 0
+    for rows in batches:
+        kept.append(rows)
+        values += rows.codes.size + rows.scores.size
+        if values > MOST_VALUES:
+            raise InputError(f"the columns named hold over {MOST_VALUES:,} values: take a sample.")
+    if not values:
+        raise InputError("every row has a missing value.")
+    codes, scores = zip(*kept, strict=True)
+    return Rows(np.concatenate(codes, axis=1), np.concatenate(scores))
+
+
+def _sorted(groups: Indices, values: list[list[str]]) -> tuple[Indices, list[list[str]]]:
+    order = sorted(range(len(values)), key=lambda place: list(map(in_order, values[place])))
+    return np.argsort(order)[groups], [values[place] for place in order]
+
+
+def _check_size(groups: list[str], classes: int) -> None:
+    if len(groups) < 2:
+        raise InputError(f"there is only the group {listed(groups)}; it takes at least two.")
+    if len(groups) > MOST_NAMES or len(groups) * classes > MOST_CELLS:
+        raise InputError(
+            f"{len(groups):,} groups and {classes:,} classes are too many: the limit is "
+            f"{MOST_NAMES:,} groups, and {MOST_CELLS:,} for groups times classes."
+        )
+
+
+def _reading_notes(reader: RowReader) -> list[str]:
+    notes = [f"Rows left out for a missing value: {reader.dropped:,}."] if reader.dropped else []
+    for vocabulary in reader.vocabularies:
+        # NA may be North America, so it is pointed out and not dropped.
+        if odd := [name for name in vocabulary.names() if key(name) in _LIKE_MISSING]:
+            notes.append(
+                f"{listed(odd)} in the column {vocabulary.column!r} is read as a name. "
+                "If it marks a missing value, empty those cells."
+            )
+    return notes
+
+
+def _absences(truth: Truth, classes: list[str], groups: list[list[str]]) -> list[str]:
+    return [
+        f"The class {name!r} has no rows in the group "
+        f"{listed(group_name(groups[group]) for group in np.flatnonzero(absent))}. "
+        "Its true-positive rate there is unknown, and left out of the gap."
+        for name, absent in zip(classes, (truth.count() == 0).T, strict=True)
+        if absent.any()
+    ]
