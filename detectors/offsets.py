@@ -12,9 +12,9 @@ from detectors.arrays import Floats
 from detectors.rates import CONSTRAINTS, Constraint, Tally, Truth
 
 _PENALTIES = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
-_TRUST = 1.0  # a rate from n rows bears a penalty of at most this times sqrt(n): the rest is noise
-_RIDGE = 5.0  # in wrong answers; keeps a small group's offsets near 0
-_WARMTH = 1.0
+_TRUST = 4.0  # a rate from n rows bears a penalty of at most this times sqrt(n): the rest is noise
+_RIDGE = 20.0  # in wrong answers; keeps a small group's offsets near 0
+_WARMTH = 2.0
 _STEPS = 40
 
 

@@ -149,7 +149,10 @@ def gap_interval(rates: Floats, drawn: Floats, n: int) -> Estimate:
     gap = float(mean_gap(rates))
     if np.isnan(gap):
         return Estimate(gap, None, None, n)
-    low = gap - float(np.quantile(mean_gap(drawn - rates), 0.95))
+    # A rate that chance took near 0 or 1 understates its error, so all take the largest variance.
+    variance = drawn.mean(0) * (1 - drawn.mean(0))
+    errors = (drawn - rates) * np.sqrt(np.fmax.reduce(variance) / variance)
+    low = gap - float(np.quantile(mean_gap(errors), 0.95))
     return Estimate(gap, max(low, 0.0), max(gap, float(np.quantile(mean_gap(drawn), 0.975))), n)
 
 

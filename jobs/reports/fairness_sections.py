@@ -67,17 +67,20 @@ def _summary(found: Fairness) -> str:
     most = max(effects, key=lambda row: round(abs(row["estimate"]), 9))
     return text + (
         f"The causal test finds bias in {len(effects)} of {len(found.causal)} comparisons. The "
-        f"largest: given the truth, {listed([most['group']])} scores {abs(most['estimate']):.3f} "
-        f"{'higher' if most['estimate'] > 0 else 'lower'} for {listed([most['class']])} than "
-        f"{listed([found.reference])}."
+        f"largest: given the truth, the group {listed([most['group']])} scores "
+        f"{abs(most['estimate']):.3f} {'higher' if most['estimate'] > 0 else 'lower'} than "
+        f"{listed([found.reference])} for the class {listed([most['class']])}."
     )
 
 
 def _rate_rows(rates: Rates) -> list[list[str]]:
     """With the longer of the two lists downwards."""
     lines = [*rates.by_group.items(), ("gap", rates.gap_by_class)]
-    rows = [["", *rates.gap_by_class], *([g, *map(_share, of.values())] for g, of in lines)]
-    return rows if len(rows) > len(rows[0]) else list(map(list, zip(*rows, strict=True)))
+    rows = [["group", *rates.gap_by_class], *([g, *map(_share, of.values())] for g, of in lines)]
+    if len(rates.by_group) > len(rates.gap_by_class):
+        return rows
+    rows[0][0] = "class"
+    return list(map(list, zip(*rows, strict=True)))
 
 
 def _causal(found: Fairness) -> Section:

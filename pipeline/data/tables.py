@@ -77,7 +77,7 @@ def _sheet(path: Path) -> Iterator[pa.RecordBatch]:
     """The first sheet."""
     if path.stat().st_size > MOST_WORKBOOK_BYTES:
         raise InputError(f"{path} is over {MOST_WORKBOOK_BYTES >> 20} MB: save it as CSV.")
-    with python_calamine.CalamineWorkbook.from_path(path) as workbook:
+    with python_calamine.CalamineWorkbook.from_path(path, load_merged_cells=False) as workbook:
         rows = workbook.get_sheet_by_index(0).to_python()
     columns = [pa.array(map(_cell_text, cells), pa.string()) for cells in zip(*rows, strict=True)]
     yield pa.record_batch(columns, names=[""] * len(columns))
