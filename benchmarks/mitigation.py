@@ -2,6 +2,7 @@
 
 python -m benchmarks.mitigation simulated
 python -m benchmarks.mitigation emotion fairface_val_emotion.csv
+python -m benchmarks.mitigation income income.csv
 python -m benchmarks.mitigation binary [income.csv]
 python -m benchmarks.mitigation scale
 """
@@ -23,12 +24,17 @@ from detectors.rates import Constraint, Tally, Truth
 from jobs.reports.text import aligned
 
 COLUMNS = {"label": "label", "group": "group", "scores": "pred_*"}
+_REAL_HEADER = ["group", "given", "calibrated", "paper", "gap", "splits won"]
 
 
 def _means(fits):
     """Each stage's held-out accuracy and gap."""
     stages = [[(s.accuracy.value, s.gap.value) for s in fit.stages.values()] for fit in fits]
     return [f"{accuracy:.1%} / {gap:.3f}" for accuracy, gap in np.mean(stages, 0)]
+
+
+def _splits_won(fits):
+    return sum(fit.changes["paper"].gap.value < 0 for fit in fits)
 
 
 def simulated():
@@ -44,13 +50,19 @@ def simulated():
 
 
 def emotion(path):
-    rows = [["group", "given", "calibrated", "paper", "gap", "splits won"]]
+    rows = [_REAL_HEADER]
     columns = {"label": "emotion", "scores": "pred_*"}
     columns["merge"] = {"others": ["fear", "angry", "surprise", "disgust"]}
     for group in ("gender", "race"):
         fits = [biaszoo.fit_mitigation(path, group=group, seed=s, **columns) for s in range(20)]
-        rows.append([group, *_means(fits), sum(f.changes["paper"].gap.value < 0 for f in fits)])
+        rows.append([group, *_means(fits), _splits_won(fits)])
     print(aligned(rows))
+
+
+def income(path):
+    columns = {"label": "label", "group": "group", "scores": "prediction"}
+    fits = [biaszoo.fit_mitigation(path, seed=seed, **columns) for seed in range(20)]
+    print(aligned([_REAL_HEADER, ["group", *_means(fits), _splits_won(fits)]]))
 
 
 def binary(path=None):
@@ -60,6 +72,7 @@ def binary(path=None):
 
     class Scores(BaseEstimator):
         def fit(self, X, y):
+            self.fitted_ = True
             return self
 
         def predict(self, X):
@@ -83,8 +96,8 @@ def binary(path=None):
             fit, test = split(truth, 0.2, seed)
             models = [
                 biaszoo.Mitigator(method="paper"),
-                biaszoo.Mitigator(constraint=name),
-                biaszoo.Mitigator(constraint=name, max_cost=0.05),
+                biaszoo.Mitigator(constraint=name, only_class=1),
+                biaszoo.Mitigator(constraint=name, only_class=1, max_cost=0.05),
                 ThresholdOptimizer(
                     estimator=Scores(), constraints=theirs, predict_method="predict"
                 ),
@@ -127,7 +140,7 @@ def write(path, rows):
 
 
 if __name__ == "__main__":
-    benchmarks = {f.__name__: f for f in (simulated, emotion, binary, scale, write)}
+    benchmarks = {f.__name__: f for f in (simulated, emotion, income, binary, scale, write)}
     if sys.argv[1:2] and sys.argv[1] in benchmarks:
         benchmarks[sys.argv[1]](*sys.argv[2:])
     else:

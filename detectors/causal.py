@@ -31,7 +31,7 @@ class Effects(NamedTuple):
 
 def group_effects(scores: Iterable[Floats], truth: Truth, reference: int, method: str) -> Effects:
     """`scores` gives one class's column at a time. `adjusted` has HC3 errors, `paper` classical."""
-    cells, sizes = truth.cells(), truth.count().ravel()
+    sizes = truth.sizes().ravel()
     filled = np.flatnonzero(sizes)
     groups, labels = np.unravel_index(filled, truth.shape)
     others = np.flatnonzero(np.arange(truth.shape[0]) != reference)
@@ -40,7 +40,7 @@ def group_effects(scores: Iterable[Floats], truth: Truth, reference: int, method
 
     columns = []
     for place, score in enumerate(scores):
-        sums, squares = (np.bincount(cells, x, len(sizes))[filled] for x in (score, score * score))
+        sums, squares = (truth.sizes(weights=x).flat[filled] for x in (score, score * score))
         if method == "paper":
             own_class = np.stack([labels == place, labels != place], 1)
             design = _Design(in_group, own_class, sizes[filled])
@@ -88,4 +88,4 @@ def holm(p: Floats) -> Floats:
     order = tested[np.argsort(p.flat[tested])]
     adjusted = np.full(p.shape, np.nan)
     adjusted.flat[order] = np.maximum.accumulate(p.flat[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1)
+    return np.asarray(np.minimum(adjusted, 1))

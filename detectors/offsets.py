@@ -39,7 +39,7 @@ class _Loss:
         self._rates = CONSTRAINTS[constraint.name]
         self._counted = np.zeros(truth.shape[1])
         self._counted[constraint.classes()] = 1
-        self._true = truth.count(weights=weights)
+        self._true = truth.sizes(weights=weights)
         # A kernel's bandwidth: more rows allow a sharper stand-in.
         self._temperature = _WARMTH * len(weights) ** -0.2
         # Every group's offsets then curve the loss about equally.

@@ -54,4 +54,4 @@ def fit_one_vs_rest(scores: Floats, labels: Indices, weights: Floats) -> OneVsRe
 
 def _log_odds(scores: Floats) -> Floats:
     clipped = scores.clip(_SUREST, 1 - _SUREST)
-    return np.log(clipped / (1 - clipped))
+    return np.asarray(np.log(clipped / (1 - clipped)))

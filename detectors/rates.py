@@ -33,7 +33,7 @@ class Truth(NamedTuple):
         """Each row's place in a flattened [groups, classes] array."""
         return self.groups * self.shape[1] + (self.labels if classes is None else classes)
 
-    def count(self, classes: Indices | None = None, weights: Floats | None = None) -> Floats:
+    def sizes(self, classes: Indices | None = None, weights: Floats | None = None) -> Floats:
         counts = np.bincount(self.cells(classes), weights, self.shape[0] * self.shape[1])
         return counts.reshape(self.shape).astype(float)
 
@@ -55,7 +55,7 @@ class Tally(NamedTuple):
     def of(cls, truth: Truth, predicted: Indices, weights: Floats | None = None) -> "Tally":
         right = (predicted == truth.labels) * (1.0 if weights is None else weights)
         return cls(
-            truth.count(None, weights), truth.count(predicted, weights), truth.count(None, right)
+            truth.sizes(None, weights), truth.sizes(predicted, weights), truth.sizes(None, right)
         )
 
     def fraction(self, rate: str) -> tuple[Floats, Floats]:
@@ -79,13 +79,13 @@ class Tally(NamedTuple):
 
 
 class Constraint(NamedTuple):
-    """What fair means. `positive` narrows it to one class, as is usual with two."""
+    """What fair means. `only` narrows it to one class, as Hardt, Price and Srebro do with two."""
 
     name: str
-    positive: int | None = None
+    only: int | None = None
 
     def classes(self) -> slice:
-        return slice(None) if self.positive is None else slice(self.positive, self.positive + 1)
+        return slice(None) if self.only is None else slice(self.only, self.only + 1)
 
     def gap(self, tally: Tally) -> Floats:
         rates = [tally.rate(rate)[..., self.classes()] for rate in CONSTRAINTS[self.name]]

@@ -43,7 +43,7 @@ SAVED = {
     "label case": lambda f: f.assign(
         label=f.label.where(f.index % 5 > 0, f.label.str.upper())
     ).to_csv(),
-    "empty rows": lambda f: f.to_csv().replace("\n7,", "\n\n,,,,,\n7,") + ",,,,,\n\n",
+    "empty rows": lambda f: f.to_csv().replace("\n7,", "\n\n  \n,,,,,\n7,") + ",,,,,\n\n",
     "title": lambda f: "Results,,,,,\n,,,,,\n" + f.to_csv(),
     "columns reversed": lambda f: f.iloc[:, ::-1].to_csv(),
     "percent signs": lambda f: scaled(f, lambda s: (100 * s).astype(str) + "%").to_csv(),
@@ -120,6 +120,12 @@ def test_unreadable_files_are_refused(cli, tmp_path, name, content):
     status, _, err = cli("fairness", tmp_path / name, *OPTIONS)
     assert status == 2
     assert name in err
+
+
+def test_a_row_with_a_separator_too_many_is_refused(frame, tmp_path):
+    (tmp_path / "t.csv").write_text(frame.to_csv() + "300,c0,Asian, East,0.2,0.3,0.5\n")
+    with pytest.raises(biaszoo.InputError, match=r"more cells than the header.*Asian"):
+        figures(tmp_path / "t.csv")
 
 
 def test_a_table_past_the_limit_is_refused(frame, monkeypatch):

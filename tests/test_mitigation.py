@@ -72,7 +72,8 @@ def test_two_classes_come_out_as_well_as_with_fairlearn():
         estimator=model, constraints="true_positive_rate_parity", prefit=True
     )
     theirs.fit(logits[fit], labels[fit], sensitive_features=groups[fit])
-    ours = biaszoo.Mitigator().fit(scores[fit], labels[fit], sensitive_features=groups[fit])
+    ours = biaszoo.Mitigator(only_class=1)
+    ours.fit(scores[fit], labels[fit], sensitive_features=groups[fit])
     held = {"sensitive_features": groups[test]}
     answers = [
         ours.predict(scores[test], **held),
@@ -125,7 +126,7 @@ def test_sampling_a_large_table_keeps_its_proportions(monkeypatch):
     monkeypatch.setattr(correction, "_MOST_SCORES", 20_000)
     rows, weights = correction._sample(truth)
     assert 3900 < len(rows) <= 4000
-    assert truth.take(rows).count(weights=weights) == pytest.approx(truth.count())
+    assert truth.take(rows).sizes(weights=weights) == pytest.approx(truth.sizes())
     assert np.sum(groups[rows] == 2) == np.sum(groups == 2)
 
 
@@ -154,6 +155,13 @@ def test_a_change_within_noise_is_called_so(cli, tmp_path):
     assert "change is within noise" in cli(*command)[1]
     found = json.loads(cli(*command, "--json")[1], parse_constant=pytest.fail)
     assert found["changes"]["calibrated"]["within_noise"]
+
+
+def test_a_class_that_the_correction_gives_up_is_pointed_out():
+    scores, labels, groups = simulate(20_000, 230, classes=3)
+    keep = (labels != 2) | (np.arange(20_000) % 40 == 0)
+    found = biaszoo.fit_mitigation(as_table(scores[keep], labels[keep], groups[keep]), **COLUMNS)
+    assert any("under half as many rows of 'c2'" in note for note in found.notes)
 
 
 def test_held_out_rows_do_not_reach_the_fit_and_are_the_ones_reported(frame, fit, tmp_path):

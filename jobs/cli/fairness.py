@@ -41,6 +41,7 @@ def add_commands(commands: Commands) -> None:
         type=lambda name: name.replace("-", "_").replace("ised", "ized"),
         help="the gap to close (default: equal_opportunity)",
     )
+    fit.add_argument("--only-class", metavar="CLASS", help="close this class's gap alone")
     fit.add_argument(
         "--max-cost",
         type=float,

@@ -17,7 +17,6 @@ OTHERS = "others"
 class Classes:
     names: list[str]  # after merging
     merged_into: dict[str, int]  # by the table's own classes: those of the score columns first
-    positive: int | None
 
     def places(self, labels: Sequence[str]) -> Indices:
         """Where each of these is among the table's own classes."""
@@ -48,7 +47,8 @@ def find_classes(
     """`labels` counts the rows of each true class, and `answers` are the predicted ones."""
     if len(columns) == 1:
         scored = _binary(list(labels), columns[0], positive)
-        positive = scored[0]
+    elif positive is not None:
+        raise InputError("--positive is only for a table with one score column.")
     else:
         scored = class_names(columns, list(labels)) if columns else []
     by_key: dict[str, str] = {}
@@ -71,8 +71,7 @@ def find_classes(
         )
     if len(names) < 2:
         raise InputError(f"there is only the class {listed(names)}; it takes at least two.")
-    place = usual_positive(names) if positive is None else find(positive, names, "class")
-    return Classes(names, {name: names.index(targets[name]) for name in own}, place)
+    return Classes(names, {name: names.index(targets[name]) for name in own})
 
 
 def _binary(labels: list[str], column: str, positive: object) -> list[str]:

@@ -32,6 +32,7 @@ class Mitigator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self,
         method: str = "gap",
         constraint: str = "equal_opportunity",
+        only_class: object = None,
         max_cost: float = MAX_COST,
         positive: object = None,
         classes: Any = None,
@@ -39,13 +40,14 @@ class Mitigator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> None:
         self.method = method
         self.constraint = constraint
+        self.only_class = only_class
         self.max_cost = max_cost
         self.positive = positive
         self.classes = classes
         self.scale = scale
 
     def fit(self, X: Any, y: Any, *, sensitive_features: Any) -> Self:
-        aim = Aim(self.method, self.constraint, self.max_cost)
+        aim = Aim(self.method, self.constraint, self.only_class, self.max_cost)
         labels = _column(y)
         given = labels.drop_null().unique().sort().to_pylist()
         order = given if self.classes is None else list(self.classes)

@@ -89,7 +89,7 @@ class Point:
 class Mitigation:
     method: str
     constraint: str
-    positive: str | None
+    only_class: str | None
     fitting_rows: int
     held_out_rows: int
     stages: dict[str, Stage]  # given, calibrated, paper, and gap if that is the method

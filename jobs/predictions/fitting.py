@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from detectors.correction import METHODS, Correction, Fitting
 from detectors.rates import CONSTRAINTS, Constraint
 from jobs.predictions.fitted import Fitted
+from jobs.predictions.names import find
 from jobs.predictions.table import Predictions
 from pipeline.errors import InputError
 
@@ -15,6 +16,7 @@ MAX_COST = 0.005  # leaves room for the held-out rows to lose a little more than
 class Aim:
     method: str
     constraint: str
+    only_class: object
     max_cost: float
 
     def __post_init__(self) -> None:
@@ -30,7 +32,9 @@ class Aim:
             )
 
     def constraint_on(self, table: Predictions) -> Constraint:
-        return Constraint(self.constraint, table.classes.positive)
+        if self.only_class is None:
+            return Constraint(self.constraint)
+        return Constraint(self.constraint, find(self.only_class, table.classes.names, "class"))
 
     def correct(self, fitting: Fitting, table: Predictions) -> tuple[Correction, list[Correction]]:
         """The correction, and the curve that it was chosen from."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 from detectors.arrays import Indices
 from detectors.correction import Correction, Fitting, split
@@ -33,6 +34,7 @@ def fit_mitigation(
     drop_missing: bool = False,
     method: str = "gap",
     constraint: str = "equal_opportunity",
+    only_class: object = None,
     max_cost: float = MAX_COST,
     held_out: float = 0.2,
     seed: int = 0,
@@ -42,7 +44,7 @@ def fit_mitigation(
 
     The arguments are the options of `biaszoo mitigate fit`; `table` is a file or a DataFrame.
     """
-    aim = Aim(method, constraint, max_cost)
+    aim = Aim(method, constraint, only_class, max_cost)
     if not scores:
         raise InputError("a correction needs the classifier's scores: name them with --scores.")
     if not 0 < held_out < 1 or seed < 0:
@@ -89,14 +91,20 @@ def _fit_and_judge(
         points.append(
             Point(fitting.cost(step), float(tally.accuracy()), float(constraint.gap(tally)))
         )
-    notes = table.notes + _notes(table, fitted, answers[aim.method])
+    before, after = (Tally.of(truth, answers[name]) for name in ("given", aim.method))
+    notes = table.notes + _scarce(table, fitted) + _sacrificed(before, after, table.classes.names)
     if stages[aim.method].gap.sign() and any(point.cost > aim.max_cost for point in points):
         notes.append("A gap remains. The curve shows what a larger --max-cost would leave of it.")
-    positive = None if constraint.positive is None else table.classes.names[constraint.positive]
+    if len(table.classes.names) == 2 and constraint == Constraint("equal_opportunity"):
+        notes.append(
+            "Both classes' true-positive rates count, which with two is equalised odds. "
+            "--only-class narrows it to one, as in Fairlearn's true_positive_rate_parity."
+        )
+    only = None if constraint.only is None else table.classes.names[constraint.only]
     return correction, Mitigation(
         aim.method,
         aim.constraint,
-        positive,
+        only,
         len(fitted),
         len(judged),
         stages,
@@ -129,17 +137,23 @@ def _compare(
     return stages, changes
 
 
-def _notes(table: Predictions, fitted: Indices, answers: Indices) -> list[str]:
-    notes, names = [], table.classes.names
-    scarce = (table.truth.take(fitted).count() < _FEW_ROWS).any(0)
-    if rare := [name for name, is_scarce in zip(names, scarce, strict=True) if is_scarce]:
-        notes.append(
-            f"A group has under {_FEW_ROWS} fitting rows of the class {listed(rare)}, too few to "
-            "correct well. Merging rare classes or groups helps."
-        )
-    if unused := [name for place, name in enumerate(names) if place not in answers]:
-        notes.append(
-            f"The correction never answers {listed(unused)} on the held-out rows. "
-            "Every group is then equally badly served, which lowers the gap."
-        )
-    return notes
+def _scarce(table: Predictions, fitted: Indices) -> list[str]:
+    scarce = table.truth.take(fitted).sizes().min(0) < _FEW_ROWS
+    if not scarce.any():
+        return []
+    return [
+        f"A group has under {_FEW_ROWS} fitting rows of "
+        f"{listed(compress(table.classes.names, scarce))}, too few to correct well. "
+        "Merging rare classes or groups helps."
+    ]
+
+
+def _sacrificed(given: Tally, corrected: Tally, classes: list[str]) -> list[str]:
+    """A gap also closes when every group is served equally badly."""
+    halved = corrected.correct.sum(0) < given.correct.sum(0) / 2
+    if not halved.any():
+        return []
+    return [
+        f"The correction finds under half as many rows of {listed(compress(classes, halved))} as "
+        "the classifier did. Calibration and accuracy both favour the common classes."
+    ]

@@ -19,7 +19,7 @@ _MOST_LISTED = 12
 
 def key(name: object) -> str:
     """The same for spellings that differ in case, spaces, or as 1 and 1.0 do."""
-    text = " ".join(unicodedata.normalize("NFC", str(name)).split()).casefold()
+    text = " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
     text = re.sub(r"^'(?=[-=+@])", "", text)  # the guard against formulas in a CSV file
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
 
@@ -67,7 +67,7 @@ class Vocabulary:
             ) from error
         indices = encoded.indices.to_numpy()
         counted = zip(encoded.dictionary.to_pylist(), np.bincount(indices).tolist(), strict=True)
-        return np.array([self._add(*pair) for pair in counted], np.intp)[indices]
+        return np.asarray(np.array([self._add(*pair) for pair in counted], np.intp)[indices])
 
     def names(self) -> list[str]:
         """Each value as it is most often spelled."""
@@ -80,7 +80,7 @@ class Vocabulary:
             if len(self._codes) == MOST_NAMES:
                 raise InputError(
                     f"the column {self.column!r} has over {MOST_NAMES:,} different values, "
-                    "too many for classes or groups. Put numbers into bands first."
+                    "too many for classes or groups. Scores go with --scores, and ages into bands."
                 )
             self._codes[known] = len(self._codes)
             self._spellings.append(Counter())

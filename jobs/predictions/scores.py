@@ -79,7 +79,7 @@ def numbers(cells: pa.Array, column: str, first_row: int, scale: str) -> Floats:
             "which is not a number."
         )
     values = text.cast(pa.float64()).to_numpy()
-    return np.where(in_percent & (scale != "percent"), values / 100, values)
+    return np.asarray(values / np.where(in_percent & (scale != "percent"), 100, 1))
 
 
 def probabilities(values: Floats, scale: str, columns: Sequence[str], first_row: int) -> Floats:

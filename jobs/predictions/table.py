@@ -1,6 +1,7 @@
 """A labelled table of predictions, as arrays."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -56,8 +57,10 @@ def read_predictions(table: Source, columns: Columns) -> Predictions:
     if not group_columns or not (columns.scores or columns.prediction):
         raise InputError("name the columns: --group, and --scores or --prediction or both.")
     named = [columns.label, *group_columns, *([columns.prediction] if columns.prediction else [])]
-    if key(columns.label) in map(key, group_columns):
-        raise InputError(f"the column {columns.label!r} cannot be both the label and a group.")
+    every = [*named, *_several(columns.scores)]
+    uses = Counter(map(key, every))
+    if twice := sorted({name for name in every if uses[key(name)] > 1}):
+        raise InputError(f"the column {listed(twice)} is named for two purposes.")
     batches = batches_of(table)
     first = next(batches)
     unnamed = [name for name in first.schema.names if key(name) not in map(key, named)]
@@ -142,6 +145,6 @@ def _absences(truth: Truth, classes: list[str], groups: list[list[str]]) -> list
         f"The class {name!r} has no rows in the group "
         f"{listed(group_name(groups[group]) for group in np.flatnonzero(absent))}. "
         "Its true-positive rate there is unknown, and left out of the gap."
-        for name, absent in zip(classes, (truth.count() == 0).T, strict=True)
+        for name, absent in zip(classes, (truth.sizes() == 0).T, strict=True)
         if absent.any()
     ]

@@ -114,7 +114,7 @@ def _confusion(found: Fairness) -> Section:
 
 def gap_name(found: Mitigation) -> str:
     rates = " and ".join(RATE_WORDS[rate][0] for rate in CONSTRAINTS[found.constraint])
-    of = "mean over classes" if found.positive is None else f"class {listed([found.positive])}"
+    of = "mean over classes" if found.only_class is None else f"class {listed([found.only_class])}"
     return f"gap in {rates} ({of})"
 
 
@@ -128,7 +128,7 @@ def mitigation_sections(found: Mitigation) -> list[Section]:
         Section(
             "Before and after",
             f"Fitted on {found.fitting_rows:,} rows and judged on {found.held_out_rows:,} others, "
-            f"with 95% intervals. It is the {gap_name(found)}, and the last line is the fit.",
+            f"with 95% intervals. The last line is the fit. Shown is the {gap_name(found)}.",
             [["answers", "accuracy", "gap"], *stages],
         ),
         Section(

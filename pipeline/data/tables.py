@@ -32,8 +32,10 @@ def read_batches(path: Path) -> Iterator[pa.RecordBatch]:
     try:
         if suffix in (".parquet", ".pq"):
             batches = pq.ParquetFile(path, page_checksum_verification=True).iter_batches(BATCH_ROWS)
+        elif suffix == ".xlsx":
+            batches = _under_header(_sheet(path))
         else:
-            batches = _under_header(_sheet(path) if suffix in (".xlsx", ".xls") else _text(path))
+            batches = map(_within_header, _under_header(_text(path)))
         yield from filled_rows(batches, str(path))
     except _UNREADABLE as error:
         raise InputError(f"{path} cannot be read as a table. {_reason(error)}") from error
@@ -70,6 +72,8 @@ def _text(path: Path) -> Iterator[pa.RecordBatch]:
             comment="",
             quotechar='"',
             hive_partitioning=False,
+            null_padding=True,  # or one short row makes the whole file a single column
+            parallel=False,  # which padding needs, for cells of several lines
         ).to_arrow_reader(BATCH_ROWS)
 
 
@@ -77,8 +81,8 @@ def _sheet(path: Path) -> Iterator[pa.RecordBatch]:
     """The first sheet."""
     if path.stat().st_size > MOST_WORKBOOK_BYTES:
         raise InputError(f"{path} is over {MOST_WORKBOOK_BYTES >> 20} MB: save it as CSV.")
-    with python_calamine.CalamineWorkbook.from_path(path, load_merged_cells=False) as workbook:
-        rows = workbook.get_sheet_by_index(0).to_python()
+    with python_calamine.CalamineWorkbook.from_path(path) as workbook:
+        rows = workbook.get_sheet_by_index(0, load_merged_cells=False).to_python()
     columns = [pa.array(map(_cell_text, cells), pa.string()) for cells in zip(*rows, strict=True)]
     yield pa.record_batch(columns, names=[""] * len(columns))
 
@@ -98,7 +102,18 @@ def _under_header(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]
                 return
 
 
+def _within_header(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A separator too many moves a row's cells into the wrong columns."""
+    if not batch.schema.names[-1].strip():
+        row = pc.index(is_blank(batch.columns[-1]), False).as_py()
+        if row >= 0:
+            cells = ", ".join(column[row].as_py() or "" for column in batch.columns)
+            raise InputError(f"this row has more cells than the header has names: {cells[:200]!r}.")
+    return batch
+
+
 def _reason(error: Exception) -> str:
     """DuckDB follows the cause with a page of options that a user cannot set."""
-    cause = str(error).split("Possible ")[0].split("The search space")[0]
-    return " ".join(cause.split())[:400]
+    if "Error when sniffing" in str(error):
+        return "It must be UTF-8 text, with one kind of line end and every quote closed."
+    return " ".join(str(error).split("Possible ")[0].split())[:400]
