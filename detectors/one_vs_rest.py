@@ -33,7 +33,9 @@ def fit_one_vs_rest(scores: Floats, labels: Indices, weights: Floats) -> OneVsRe
     classes, given = scores.shape[1], _log_odds(scores)
     features = np.column_stack([given, np.ones(len(given))])
     is_class = labels[:, None] == np.arange(classes)
-    ridge = np.append(np.full(classes, _RIDGE), _INTERCEPT_RIDGE)[:, None]
+    # Slopes grow as the square of the classes, and would fit noise.
+    firmness = _RIDGE * max(1, classes / 10) ** 2
+    ridge = np.append(np.full(classes, firmness), _INTERCEPT_RIDGE)[:, None]
     # The classes' log-odds move together; L-BFGS needs far fewer steps once they are whitened.
     curvature = features.T @ (features * weights[:, None]) / (2 * classes) + np.diagflat(ridge)
     whiten = np.linalg.inv(np.linalg.cholesky(curvature)).T

@@ -139,6 +139,13 @@ def test_calibration_undoes_overconfidence():
     assert np.abs(calibrated - true).mean() < 0.02 < np.abs(scores - true).mean() / 4
 
 
+def test_calibration_does_not_fit_noise_with_many_classes():
+    scores, labels, _ = simulate(12_000, 231, classes=60, tilt=0)
+    calibrated = fit_one_vs_rest(scores[:3000], labels[:3000], np.ones(3000))(scores[3000:])
+    given, after = (np.mean(s.argmax(1) == labels[3000:]) for s in (scores[3000:], calibrated))
+    assert after > given - 0.005
+
+
 def test_the_papers_correction_subtracts_the_groups_coefficient():
     scores, labels, groups = simulate(2000, 227, classes=3, shares=(0.5, 0.5))
     model = biaszoo.Mitigator(method="paper").fit(scores, labels, sensitive_features=groups)
