@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.data.catalogue import LeftOut
 from pipeline.models.architecture import ImageShape
 
 HALVES = ("train", "test")  # detectors learn from the first half's models and face the second's
@@ -22,6 +23,8 @@ class Dataset:
     parts: NDArray[np.int32]  # into PARTS
     class_names: tuple[str, ...]
     group_names: tuple[str, ...]
+    left_out: tuple[LeftOut, ...] = ()
+    pixels_digest: str | None = None  # where it is known, gigabytes need not be hashed again
 
     @property
     def image_shape(self) -> ImageShape:
@@ -33,7 +36,9 @@ class Dataset:
         digest = hashlib.sha256(
             repr((self.pixels.shape, self.class_names, self.group_names)).encode()
         )
-        for array in (self.pixels, self.labels, self.groups, self.parts):
+        known = self.pixels_digest
+        digest.update(known.encode() if known else np.ascontiguousarray(self.pixels).data)
+        for array in (self.labels, self.groups, self.parts):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 

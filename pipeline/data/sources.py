@@ -1,22 +1,46 @@
 """The `data` section of a sweep file, and the images that it names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from pipeline.data.catalogue import Catalogue
+from pipeline.data.categories import Merges, categories, narrowed
 from pipeline.data.dataset import Dataset
 from pipeline.data.digits import COLOURS, load_mnist, load_mnist_5k
+from pipeline.data.face_sets import ETHNIC_GROUPS, read_diveface, read_fairface, read_utkface
+from pipeline.data.photos import Annotation, load_photos
+from pipeline.data.splits import Split
 from pipeline.errors import InputError
+
+SIDES = range(8, 1025)
+_FACE_SETS = {"fairface": read_fairface, "diveface": read_diveface, "utkface": read_utkface}
+_PHOTO_KEYS = ("label", "group", "classes", "groups", "size", "split")
 
 
 @dataclass(frozen=True)
 class Data:
-    source: Literal["mnist-5k", "mnist"] = "mnist-5k"
+    source: Literal["mnist-5k", "mnist", "fairface", "diveface", "utkface", "manifest"] = "mnist-5k"
     path: Path | None = None
     colours: tuple[str, ...] = ("red", "green", "blue")
+    # The rest is for photographs: see docs/faces.md.
+    label: str | None = None
+    group: str | None = None
+    classes: dict[str, tuple[str, ...]] | None = None
+    groups: dict[str, tuple[str, ...]] | None = None
+    size: int = 120
+    split: Split = field(default_factory=Split)
 
 
 def load_dataset(data: Data) -> Dataset:
+    is_digits = data.source in ("mnist-5k", "mnist")
+    for key in _PHOTO_KEYS if is_digits else ("colours",):
+        if getattr(data, key) != getattr(Data(), key):
+            raise InputError(f"data.{key} does not apply to the source {data.source}.")
+    return _digits(data) if is_digits else _photos(data)
+
+
+def _digits(data: Data) -> Dataset:
     if len(set(data.colours) & set(COLOURS)) < len(data.colours):
         raise InputError(
             f"data.colours: {list(data.colours)} must be different ones of {', '.join(COLOURS)}."
@@ -28,3 +52,36 @@ def load_dataset(data: Data) -> Dataset:
             f"data.path: mnist-5k reads no folder. For {data.path}, use source: mnist."
         )
     return load_mnist_5k(data.colours)
+
+
+def _photos(data: Data) -> Dataset:
+    if data.size not in SIDES:
+        raise InputError(f"data.size: {data.size} must be from {SIDES[0]} to {SIDES[-1]:,} pixels.")
+    catalogue, is_faces = _catalogue(data), data.source in _FACE_SETS
+    labels = catalogue.column("data.label", data.label or ("gender" if is_faces else "label"))
+    column = data.group or ("race" if is_faces else "group")
+    merges: Merges | None = data.groups
+    if column in catalogue.columns or data.group or data.groups:
+        groups = catalogue.column("data.group", column)
+    else:
+        groups = ["all"] * len(labels)
+    if merges is None and is_faces and column.lower() == "race":
+        merges = narrowed(ETHNIC_GROUPS, groups)
+    return load_photos(
+        catalogue,
+        Annotation(labels, categories("data.classes", labels, data.classes)),
+        Annotation(groups, categories("data.groups", groups, merges)),
+        data.size,
+        data.split,
+    )
+
+
+def _catalogue(data: Data) -> Catalogue:
+    if data.path is None:
+        raise InputError(
+            f"data.path is missing, and {data.source} is not downloaded for you. "
+            "Name your copy, as in --set data.path=PATH."
+        )
+    if not data.path.is_dir():
+        raise InputError(f"data.path: {data.path} is not a folder. Unpack an archive first.")
+    return _FACE_SETS[data.source](data.path)

@@ -1,0 +1,10 @@
+# biaszoo run faces-paper --set data.path=FAIRFACE_FOLDER
+# The paper's 36,000 biased tiny models, and 12,000 unbiased ones. For a GPU; takes 18 GB of disk.
+# `biaszoo plan` shows how far your copy of the data lets training.images rise.
+name: faces-paper
+data: {source: fairface, size: 120}
+model: face-cnn
+training: {images: 3800, epochs: 10, batch_size: 32, learning_rate: 0.001}
+population:
+  severities: {II: 0.90}
+  models: {train: 10000, test: 2000}

@@ -1,0 +1,58 @@
+"""A list of image files with their annotations, before any is decoded."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.errors import InputError
+
+MOST_FILES = 5_000_000
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    file: str
+    reason: str  # one of a few, so that they can be counted
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    folder: Path
+    files: list[str]  # relative to the folder, or absolute
+    columns: dict[str, list[str]]  # one value per file; `identity` and `split` steer the cuts
+    left_out: tuple[LeftOut, ...] = ()
+
+    def column(self, key: str, name: str) -> list[str]:
+        """The column that the sweep file's `key` names, whatever its case."""
+        if name.lower() not in self.columns:
+            known = ", ".join(self.columns) or "none"
+            raise InputError(f"{key}: there is no column {name!r}. Known: {known}.")
+        return self.columns[name.lower()]
+
+
+def tally(left_out: Iterable[LeftOut]) -> str:
+    """As in `3 unreadable, 1 duplicate`."""
+    counts = Counter(item.reason for item in left_out)
+    return ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
+
+
+def files_under(folder: Path) -> list[str]:
+    """Sorted relative paths, through links to folders too. Hidden names are passed over."""
+    files: list[str] = []
+    visited, waiting = {folder.resolve()}, [""]
+    while waiting:
+        prefix = waiting.pop()
+        for entry in sorted(os.scandir(folder / prefix), key=lambda entry: entry.name):
+            if entry.name.startswith("."):
+                continue
+            if not entry.is_dir():
+                files.append(prefix + entry.name)
+            elif (real := Path(entry).resolve()) not in visited:
+                visited.add(real)
+                waiting.append(f"{prefix}{entry.name}/")
+        if len(files) > MOST_FILES:
+            raise InputError(f"{folder} holds over {MOST_FILES:,} files, the most that are read.")
+    return sorted(files)

@@ -1,0 +1,75 @@
+"""Image files as upright 8-bit RGB."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+from tqdm import tqdm
+
+from pipeline.errors import InputError
+
+MOST_PIXELS = 120_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
+_THREADS = 8
+_FILES_IN_FLIGHT = 1024
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class UnreadableImage(InputError):
+    """The message says why, and leaves naming the file to the caller."""
+
+
+def read_image(path: Path) -> Image.Image:
+    try:
+        if not path.is_file():
+            raise UnreadableImage("there is no such file")
+        with Image.open(path, formats=FORMATS) as image:  # reads only the header
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            return _as_rgb(ImageOps.exif_transpose(image))
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"it has over {MOST_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise UnreadableImage(f"it is none of {', '.join(FORMATS)}") from None
+    except MemoryError:
+        raise  # no fault of the file's
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
+        raise UnreadableImage(str(error)) from error
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white
+        grey = np.asarray(image)
+        if image.mode == "F" or grey.min() < 0 or grey.max() > 65_535:
+            raise UnreadableImage("its values are neither 8-bit nor 16-bit")
+        image = Image.fromarray((grey >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def central_square(image: Image.Image, side: int) -> Image.Image:
+    return ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC)
+
+
+def map_images(
+    work: Callable[[Item], Result], items: Sequence[Item], task: str
+) -> Iterator[Result]:
+    """In order, with a progress bar. Threads suffice: Pillow lets go of the interpreter's lock."""
+    interval = 0.5 if sys.stderr.isatty() else 15
+    with (
+        warnings.catch_warnings(action="ignore"),  # Pillow's name no file
+        tqdm(desc=task, total=len(items), unit=" images", mininterval=interval, delay=1) as bar,
+        ThreadPoolExecutor(_THREADS) as threads,
+    ):
+        for first in range(0, len(items), _FILES_IN_FLIGHT):
+            for result in threads.map(work, items[first : first + _FILES_IN_FLIGHT]):
+                bar.update()
+                yield result

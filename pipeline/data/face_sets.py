@@ -1,0 +1,79 @@
+"""The layouts of FairFace, DiveFace and UTKFace. Their annotations are their makers' own."""
+
+import csv
+import re
+from pathlib import Path
+
+from pipeline.data.catalogue import Catalogue, LeftOut, files_under
+from pipeline.errors import InputError
+
+# DiveFace's three groups, in each set's own words.
+ETHNIC_GROUPS = {
+    "asian": ("Asian", "East Asian", "Southeast Asian"),
+    "african-indian": ("African/Indian", "Black", "Indian"),
+    "caucasian": ("Caucasian", "White"),
+}
+
+_FAIRFACE_COLUMNS = ("file", "age", "gender", "race")
+_DIVEFACE_PATH = re.compile(r"Group([123])_(Male|Female)/([^/]+)/[^/]+", re.IGNORECASE)
+_DIVEFACE_RACES = {"1": "Asian", "2": "African/Indian", "3": "Caucasian"}
+_UTKFACE_PATH = re.compile(r"(?:.*/)?([0-9]+)_([01])_([0-4])_[0-9]+[^/]*")
+_UTKFACE_GENDERS = ("Male", "Female")
+_UTKFACE_RACES = ("White", "Black", "Asian", "Indian", "Other")
+
+
+def read_fairface(folder: Path) -> Catalogue:
+    columns: dict[str, list[str]] = {name: [] for name in (*_FAIRFACE_COLUMNS, "split")}
+    for split in ("train", "val"):
+        rows = _fairface_rows(folder / f"fairface_label_{split}.csv")
+        for name in _FAIRFACE_COLUMNS:
+            columns[name] += [row[name].strip() for row in rows]
+        columns["split"] += [split] * len(rows)
+    return Catalogue(folder, columns.pop("file"), columns)
+
+
+def _fairface_rows(path: Path) -> list[dict[str, str]]:
+    if not path.is_file():
+        raise InputError(
+            f"data.path: {path.parent} has no {path.name}. FairFace's two label files belong "
+            "beside its train and val folders."
+        )
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.DictReader(file, restval="")
+            if not set(_FAIRFACE_COLUMNS) <= set(reader.fieldnames or ()):
+                raise InputError(f"{path} must begin with the line {','.join(_FAIRFACE_COLUMNS)}.")
+            return list(reader)
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise InputError(f"{path} is not CSV in UTF-8: {error}.") from error
+
+
+def read_diveface(folder: Path) -> Catalogue:
+    found, malformed = _matching(folder, _DIVEFACE_PATH, "Group1_Male/<identity>/<photo>.jpg")
+    columns = {
+        "gender": [match[2].capitalize() for match in found],
+        "race": [_DIVEFACE_RACES[match[1]] for match in found],
+        "identity": [match[3] for match in found],
+    }
+    return Catalogue(folder, [match[0] for match in found], columns, malformed)
+
+
+def read_utkface(folder: Path) -> Catalogue:
+    found, malformed = _matching(folder, _UTKFACE_PATH, "<age>_<gender>_<race>_<date>.jpg")
+    columns = {
+        "age": [str(int(match[1])) for match in found],
+        "gender": [_UTKFACE_GENDERS[int(match[2])] for match in found],
+        "race": [_UTKFACE_RACES[int(match[3])] for match in found],
+    }
+    return Catalogue(folder, [match[0] for match in found], columns, malformed)
+
+
+def _matching(
+    folder: Path, pattern: re.Pattern[str], form: str
+) -> tuple[list[re.Match[str]], tuple[LeftOut, ...]]:
+    matches = {file: pattern.fullmatch(file) for file in files_under(folder)}
+    if not any(matches.values()):
+        raise InputError(f"data.path: no file in {folder} is named like {form}.")
+    return [match for match in matches.values() if match], tuple(
+        LeftOut(file, "misnamed", f"not like {form}") for file in matches if not matches[file]
+    )

@@ -1,0 +1,111 @@
+"""From a catalogue of image files to a Dataset, accounting for every file."""
+
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.data.catalogue import Catalogue, LeftOut, tally
+from pipeline.data.dataset import HELD_OUT, Dataset
+from pipeline.data.image_cache import decode_all
+from pipeline.data.splits import Split, cut, marked_held_out, people
+from pipeline.errors import InputError
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """What gives each file its class, or its group."""
+
+    values: list[str]  # per file
+    names: dict[str, str]  # per value that is used
+
+    def name(self, file: int) -> str | None:
+        return self.names.get(self.values[file])
+
+    def numbered(self, key: str, files: list[int]) -> tuple[NDArray[np.int32], tuple[str, ...]]:
+        numbers = {name: n for n, name in enumerate(dict.fromkeys(self.names.values()))}
+        found = [self.names[self.values[file]] for file in files]
+        if empty := numbers.keys() - set(found):
+            raise InputError(
+                f"{key}: every image of {min(empty)!r} was left out. "
+                f"List under {key} the ones to keep."
+            )
+        return np.array([numbers[name] for name in found], np.int32), tuple(numbers)
+
+
+def load_photos(
+    catalogue: Catalogue, label: Annotation, group: Annotation, side: int, split: Split
+) -> Dataset:
+    files, left_out, wanted = catalogue.files, list(catalogue.left_out), []
+    for file in sorted(range(len(files)), key=files.__getitem__):  # whatever a table's order
+        if label.name(file) is None:
+            left_out.append(LeftOut(files[file], "in no class", label.values[file] or "blank"))
+        elif group.name(file) is None:
+            left_out.append(LeftOut(files[file], "in no group", group.values[file] or "blank"))
+        else:
+            wanted.append(file)
+
+    decoded = decode_all(catalogue.folder, [files[file] for file in wanted], side)
+    rows: dict[int, int] = {}  # each readable file's image
+    originals: list[int] = []  # each image's first file
+    for file, outcome in zip(wanted, decoded.outcomes, strict=True):
+        if isinstance(outcome, str):
+            left_out.append(LeftOut(files[file], "unreadable", outcome))
+            continue
+        rows[file] = outcome
+        if outcome == len(originals):
+            originals.append(file)
+        else:
+            first = originals[outcome]
+            alike = all(a.name(first) == a.name(file) for a in (label, group))
+            detail = f"of {files[first]}" + ("" if alike else ", whose class or group differs")
+            left_out.append(LeftOut(files[file], "duplicate", detail))
+    if not rows:
+        example = f", such as {left_out[-1].file}: {left_out[-1].detail}" if left_out else ""
+        raise InputError(
+            f"data.path: no image can be used from {catalogue.folder} "
+            f"({tally(left_out) or 'none is listed'}{example})."
+        )
+
+    labels, class_names = label.numbered("data.classes", originals)
+    groups, group_names = group.numbered("data.groups", originals)
+    if len(class_names) < 2:
+        raise InputError(f"data: every image is {class_names[0]!r}; training needs two classes.")
+    parts = _parts(catalogue, rows, groups * len(class_names) + labels, split)
+    if left_out:
+        print(f"Files left out: {tally(left_out)}. `biaszoo plan` lists them.", file=sys.stderr)
+    return Dataset(
+        decoded.pixels,
+        labels,
+        groups,
+        parts,
+        class_names,
+        group_names,
+        tuple(left_out),
+        decoded.digest,
+    )
+
+
+def _parts(
+    catalogue: Catalogue, rows: dict[int, int], cells: NDArray[np.integer], split: Split
+) -> NDArray[np.int32]:
+    columns, held_out = catalogue.columns, np.zeros(len(cells), bool)
+    if "split" in columns and split.held_out is None:
+        marked = marked_held_out(
+            [catalogue.files[file] for file in rows], [columns["split"][file] for file in rows]
+        )
+        np.logical_or.at(held_out, list(rows.values()), marked)
+    identities = columns.get("identity") or [""] * len(catalogue.files)
+    persons = people(list(rows.values()), [identities[file] for file in rows])
+    parts = cut(split, cells, persons, held_out)
+
+    held = int(np.sum(parts == HELD_OUT))
+    if not 0 < held < len(parts):
+        raise InputError(
+            f"data.split: {held:,} of the {len(parts):,} images would be held out. Training and "
+            "evaluation both need some: add images or identities, or set data.split.held_out."
+        )
+    if held_out.any() and (moved := held - held_out.sum()):
+        print(f"Also held out: {moved:,} training images of held-out people.", file=sys.stderr)
+    return parts
