@@ -5,6 +5,7 @@ from typing import Any
 
 import biaszoo
 from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.cli.left_out import left_out_text
 from jobs.reports.text import aligned, duration
 from pipeline.errors import InputError
 
@@ -67,6 +68,8 @@ def _plan(arguments: Arguments) -> None:
     if arguments.json:
         print_json(asdict(plan))
         return
+    if plan.left_out:
+        print(left_out_text(plan.left_out), end="\n\n")
     cells = [
         (part, group, n) for part, groups in plan.images.items() for group, n in groups.items()
     ]
@@ -74,8 +77,12 @@ def _plan(arguments: Arguments) -> None:
         [part, group, *counts.values(), sum(counts.values())] for part, group, counts in cells
     ]
     print(aligned([["images", "group", *cells[0][2], "all"], *images]), end="\n\n")
-    models = [[name, n.get("train", 0), n.get("test", 0)] for name, n in plan.families.items()]
-    print(aligned([["family", "train", "test"], *models]), end="\n\n")
+    sizes, limits = plan.images_per_model, plan.most_images
+    models = [
+        [name, n.get("train", 0), n.get("test", 0), sizes[name], limits[name]]
+        for name, n in plan.families.items()
+    ]
+    print(aligned([["family", "train", "test", "images each", "at most"], *models]), end="\n\n")
     print(f"{plan.done:,} models done, {plan.to_do:,} to do.")
     if plan.to_do:
         times = [f"{duration(s)} on {device}" for device, s in plan.training_seconds.items()]

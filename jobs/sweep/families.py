@@ -1,6 +1,11 @@
 """The families that a sweep file asks for, checked against the images."""
 
+import sys
+from collections.abc import Iterable
 from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
 
 from jobs.sweep.spec import MOST_MODELS, Counts, ListedFamily, Sweep, check_range
 from jobs.sweep.typed import options, refusal
@@ -17,26 +22,78 @@ def wanted_cohorts(sweep: Sweep, dataset: Dataset) -> list[Cohort]:
     """Every family on each half of the images, from its first replicate."""
     cohorts: list[Cohort] = []
     families: list[Family] = []
-    available = [dataset.counts(part) for part in range(len(HALVES))]
+    image_keys: dict[str, str] = {}  # where each family's number of images is set
     for key, listed in _listed(sweep, dataset.group_names):
         family = _resolved(key, listed, sweep, dataset.group_names)
         _check_distinct(key, family, families)
         families.append(family)
-        counts, shares = listed.models or sweep.population.models, list(family.shares.values())
-        for half, supply in zip(HALVES, available, strict=True):
+        image_keys[family.name] = f"{'training' if listed.images is None else key}.images"
+        counts = listed.models or sweep.population.models
+        for half in HALVES:
             count = getattr(counts, half)
             check_range(
                 f"{key if listed.models else 'population.models'}: {half}", count, 0, MOST_MODELS
             )
-            if count and not can_supply(supply, shares, family.images):
-                raise InputError(
-                    f"{'training' if listed.images is None else key}.images: {family.images:,} is "
-                    f"too many for the family {family.name}, which takes {family.share:.0%} from "
-                    f"one group. The {half} half can supply {most_images(supply, shares):,}."
-                )
             cohorts += [Cohort(family, half, 0, count)] if count else []
     check_range("population (its number of models)", sum(map(len, cohorts)), 1, MOST_MODELS)
+    _check_supply(cohorts, image_keys, dataset)
+    for caution in untrained_classes(cohorts, dataset):  # for `run` as much as for `plan`
+        print(caution, file=sys.stderr)
     return cohorts
+
+
+def bearable_images(cohorts: Iterable[Cohort], dataset: Dataset) -> int:
+    """About the most images a model that all of these cohorts can be given."""
+    supplies = _supplies(dataset)
+    demands = [(supplies[c.partition], list(c.family.shares.values())) for c in cohorts]
+    images = min(most_images(*demand) for demand in demands)
+    while images and not all(can_supply(*demand, images) for demand in demands):
+        images -= 1  # rounding can fail just below a number that works
+    return images
+
+
+def untrained_classes(cohorts: Iterable[Cohort], dataset: Dataset) -> list[str]:
+    """A sentence for each class that some group lacks: all groups share one class mix."""
+    used, found = {cohort.partition for cohort in cohorts}, []
+    for half, supply in _supplies(dataset).items():
+        for name, counts in zip(dataset.class_names, supply.T, strict=True):
+            lacking = [g for g, n in zip(dataset.group_names, counts, strict=True) if not n]
+            if lacking and half in used:
+                found.append(
+                    f"No model of the {half} half sees the class {name}, which has no image "
+                    f"there in {', '.join(lacking)}."
+                )
+    return found
+
+
+def _supplies(dataset: Dataset) -> dict[str, NDArray[np.int64]]:
+    return {half: dataset.counts(part) for part, half in enumerate(HALVES)}
+
+
+def _check_supply(cohorts: list[Cohort], image_keys: dict[str, str], dataset: Dataset) -> None:
+    supplies = _supplies(dataset)
+    for cohort in cohorts:
+        family, half, supply = cohort.family, cohort.partition, supplies[cohort.partition]
+        if not supply.any():
+            raise InputError(
+                f"population: the {half} half has no images. Change data.split, or ask for no "
+                f"{half} models."
+            )
+        if np.count_nonzero(supply.min(0)) < 2:
+            gaps = " ".join(untrained_classes([cohort], dataset)[:5])
+            raise InputError(
+                f"data: training needs two classes that every group has. {gaps} Merge or leave "
+                "out the rare ones with data.groups and data.classes."
+            )
+        shares, key = list(family.shares.values()), image_keys[family.name]
+        if not can_supply(supply, shares, family.images):
+            alike = [other for other in cohorts if image_keys[other.family.name] == key]
+            raise InputError(
+                f"{key}: {family.images:,} is too many for the family {family.name}, which takes "
+                f"{family.share:.0%} from one group. The {half} half can supply "
+                f"{most_images(supply, shares):,}; {bearable_images(alike, dataset):,} would suit "
+                "every family that this key sets."
+            )
 
 
 def _listed(sweep: Sweep, groups: tuple[str, ...]) -> list[tuple[str, ListedFamily]]:

@@ -7,8 +7,10 @@ from typing import Any
 
 from jobs.evaluation.design import check_detectors
 from jobs.sweep.experiment import Experiment
+from jobs.sweep.families import bearable_images, untrained_classes
 from jobs.sweep.schedule import schedule
 from jobs.sweep.spec import SweepSource
+from pipeline.data.catalogue import LeftOut
 from pipeline.data.dataset import PARTS
 from pipeline.store.store import Store
 
@@ -22,6 +24,10 @@ class Forecast:
     name: str
     images: dict[str, dict[str, dict[str, int]]]  # by part, group and class
     families: dict[str, dict[str, int]]  # models, by family and half
+    images_per_model: dict[str, int]  # by family
+    most_images: dict[str, int]  # that the data could give each of a family's models
+    untrained_classes: list[str]
+    left_out: tuple[LeftOut, ...]
     done: int
     to_do: int
     disk_bytes: int
@@ -54,6 +60,13 @@ def plan(
             for i, part in enumerate(PARTS)
         },
         families=families,
+        images_per_model={c.family.name: c.family.images for c in experiment.cohorts},
+        most_images={
+            name: bearable_images((c for c in experiment.cohorts if c.family.name == name), dataset)
+            for name in families
+        },
+        untrained_classes=untrained_classes(experiment.cohorts, dataset),
+        left_out=dataset.left_out,
         done=work.reused,
         to_do=work.to_train,
         disk_bytes=int(work.to_train * experiment.cost.parameters * _BYTES_PER_WEIGHT),

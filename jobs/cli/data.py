@@ -1,0 +1,59 @@
+"""The commands that prepare images."""
+
+from dataclasses import asdict
+
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.cli.left_out import left_out_text
+
+
+def add_commands(commands: Commands) -> None:
+    about = "Prepare images."
+    data = commands.add_parser("data", help=about, description=about)
+    tasks = data.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    align = add_command(tasks, "align", _align, store=False)
+    align.add_argument("folder", metavar="FOLDER", help="the photographs, subfolders included")
+    align.add_argument("--model", required=True, metavar="FILE", help="RetinaFace, in ONNX")
+    align.add_argument("--to", required=True, metavar="FOLDER", help="where the faces go")
+    align.add_argument(
+        "--size", type=int, default=120, metavar="PIXELS", help="a crop's side (default: 120)"
+    )
+    align.add_argument(
+        "--confidence",
+        type=float,
+        default=0.8,
+        metavar="P",
+        help="the least score that counts as a face (default: 0.8)",
+    )
+    align.add_argument(
+        "--largest",
+        action="store_true",
+        help="of several faces take the largest, instead of leaving the photograph out",
+    )
+    add_json_option(align)
+
+
+def _align(arguments: Arguments) -> None:
+    """Find the face in each photograph, align it on five landmarks and crop it."""
+    from jobs.align import align
+
+    done = align(
+        arguments.folder,
+        model=arguments.model,
+        to=arguments.to,
+        size=arguments.size,
+        confidence=arguments.confidence,
+        largest=arguments.largest,
+    )
+    if arguments.json:
+        print_json(asdict(done))
+        return
+    if done.left_out:
+        print(left_out_text(done.left_out), end="\n\n")
+    if done.several_faces:
+        print(
+            f"Took the largest of several faces in {len(done.several_faces):,}; --json lists them."
+        )
+    print(
+        f"Aligned {done.aligned:,} into {arguments.to}; {done.already_there:,} were there already."
+    )
