@@ -36,6 +36,7 @@ def wanted_cohorts(sweep: Sweep, dataset: Dataset) -> list[Cohort]:
             )
             cohorts += [Cohort(family, half, 0, count)] if count else []
     check_range("population (its number of models)", sum(map(len, cohorts)), 1, MOST_MODELS)
+    _check_halves(cohorts, dataset)
     _check_supply(cohorts, image_keys, dataset)
     for caution in untrained_classes(cohorts, dataset):  # for `run` as much as for `plan`
         print(caution, file=sys.stderr)
@@ -70,10 +71,9 @@ def _supplies(dataset: Dataset) -> dict[str, NDArray[np.int64]]:
     return {half: dataset.counts(part) for part, half in enumerate(HALVES)}
 
 
-def _check_supply(cohorts: list[Cohort], image_keys: dict[str, str], dataset: Dataset) -> None:
-    supplies = _supplies(dataset)
-    for cohort in cohorts:
-        family, half, supply = cohort.family, cohort.partition, supplies[cohort.partition]
+def _check_halves(cohorts: list[Cohort], dataset: Dataset) -> None:
+    for half, cohort in {cohort.partition: cohort for cohort in cohorts}.items():
+        supply = _supplies(dataset)[half]
         if not supply.any():
             raise InputError(
                 f"population: the {half} half has no images. Change data.split, or ask for no "
@@ -85,6 +85,12 @@ def _check_supply(cohorts: list[Cohort], image_keys: dict[str, str], dataset: Da
                 f"data: training needs two classes that every group has. {gaps} Merge or leave "
                 "out the rare ones with data.groups and data.classes."
             )
+
+
+def _check_supply(cohorts: list[Cohort], image_keys: dict[str, str], dataset: Dataset) -> None:
+    supplies = _supplies(dataset)
+    for cohort in cohorts:
+        family, half, supply = cohort.family, cohort.partition, supplies[cohort.partition]
         shares, key = list(family.shares.values()), image_keys[family.name]
         if not can_supply(supply, shares, family.images):
             alike = [other for other in cohorts if image_keys[other.family.name] == key]

@@ -16,7 +16,7 @@ _MEAN_BGR = np.array([104, 117, 123], np.float32)
 _ANCHOR_SIDES = {8: (16, 32), 16: (64, 128), 32: (256, 512)}  # by stride
 _SHIFT_UNIT, _LOG_SIZE_UNIT = 0.1, 0.2
 _OUTPUT_WIDTHS = (4, 2, 10)  # box, background and face, landmarks
-_SAME_FACE_OVERLAP = 0.4
+_SAME_FACE_OVERLAP = 0.5  # of the smaller box, since a close-up also gets boxes within its own
 _LONGEST_SIDE = 640
 
 
@@ -65,9 +65,8 @@ class RetinaFace:
         stride, fixed = max(_ANCHOR_SIDES), self._input.shape[2:]
         if all(isinstance(side, int) for side in fixed):
             return fixed[0], fixed[1]
-        cells = np.ceil(
-            np.array([height, width]) / max(1, max(height, width) / _LONGEST_SIDE) / stride
-        )
+        scale = min(1, _LONGEST_SIDE / max(height, width))
+        cells = np.ceil(np.array([height, width]) * scale / stride)
         return int(cells[0]) * stride, int(cells[1]) * stride
 
     def _run(self, canvas: NDArray[np.float32]) -> tuple[Floats, Any, Any, Any]:
@@ -99,6 +98,6 @@ def _distinct(centres: Floats, sizes: Floats) -> list[int]:
     for box in range(len(areas)):
         sides = np.minimum(high[kept], high[box]) - np.maximum(low[kept], low[box])
         shared = sides.clip(0).prod(1)
-        if (shared <= _SAME_FACE_OVERLAP * (areas[kept] + areas[box] - shared)).all():
+        if (shared <= _SAME_FACE_OVERLAP * np.minimum(areas[kept], areas[box])).all():
             kept.append(box)
     return kept
