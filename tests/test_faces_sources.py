@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from photos import write_fairface, write_photo, write_table
 from PIL import Image
@@ -221,3 +223,23 @@ def test_the_presets_fit_real_fairface(real_data, tmp_path):
     assert resnet.to_do == 5
     used = sum(sum(n.values()) for part in paper.images.values() for n in part.values())
     assert used + len(paper.left_out) == 26_600
+
+
+def test_manifests_from_windows_and_pandas_read_alike(tmp_path):
+    files, labels = [f"in/{n}.png" for n in range(12)], [n % 2 for n in range(12)]
+    for file in files:
+        write_photo(tmp_path / file)
+    plain = write_table(tmp_path / "plain.csv", "path,label", zip(files, labels, strict=True))
+    lines = [f"{file}; {label}" for file, label in zip(files, labels, strict=True)]
+    (windows := tmp_path / "windows.csv").write_text(
+        "\r\n".join(["\ufeffPath; Label", *lines, ";1"]).replace("/", "\\"), encoding="utf-8"
+    )
+    table = pa.table({"path": [*files, "x.png"], "label": [*map(float, labels), np.nan]})
+    pq.write_table(table, pandas := tmp_path / "pandas.parquet")
+    datasets = [load_dataset(Data("manifest", path, size=8)) for path in (plain, windows, pandas)]
+    assert len({dataset.fingerprint for dataset in datasets}) == 1
+    assert list(map(reasons, datasets)) == [
+        {},
+        {"entry 13": "with no path"},
+        {"x.png": "in no class"},
+    ]

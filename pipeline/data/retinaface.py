@@ -1,5 +1,6 @@
 """Finds faces and their five landmarks with a RetinaFace model (Deng et al., 2019) in ONNX."""
 
+import importlib
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ _LONGEST_SIDE = 640
 class RetinaFace:
     def __init__(self, path: Path, confidence: float) -> None:
         try:
-            import onnxruntime
+            onnxruntime = importlib.import_module("onnxruntime")  # an extra, with no type stubs
         except ImportError:
             raise InputError("aligning needs ONNX Runtime: pip install 'biaszoo[align]'.") from None
         if not path.is_file():

@@ -79,9 +79,15 @@ def _photos(data: Data) -> Dataset:
 def _catalogue(data: Data) -> Catalogue:
     if data.path is None:
         raise InputError(
-            f"data.path is missing, and {data.source} is not downloaded for you. "
-            "Name your copy, as in --set data.path=PATH."
+            f"data.path is missing: the source {data.source} reads files of your own. "
+            "Name them, as in --set data.path=PATH."
         )
+    if data.source == "manifest":
+        from pipeline.data.manifest import (
+            read_manifest,
+        )  # loads DuckDB, which no other source needs
+
+        return read_manifest(data.path)
     if not data.path.is_dir():
         raise InputError(f"data.path: {data.path} is not a folder. Unpack an archive first.")
     return _FACE_SETS[data.source](data.path)
