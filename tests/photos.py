@@ -15,7 +15,9 @@ def write_photo(path, seed=None, bright=False):
 
 
 def write_table(path, header, rows):
-    path.write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]) + "\n")
+    path.write_text(
+        "\n".join([header, *(",".join(map(str, row)) for row in rows)]) + "\n", encoding="utf-8"
+    )
     return path
 
 

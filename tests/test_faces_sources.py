@@ -243,3 +243,11 @@ def test_manifests_from_windows_and_pandas_read_alike(tmp_path):
         {"entry 13": "with no path"},
         {"x.png": "in no class"},
     ]
+
+
+def test_values_that_look_the_same_are_one_group(tmp_path):
+    spellings = ["S\u00e3o Paulo", "Sa\u0303o Paulo", "S\u00e3o\u00a0Paulo"]
+    data = write_manifest(
+        tmp_path, "label,group", [(n, n % 2, spellings[n % 3]) for n in range(12)]
+    )
+    assert load_dataset(data).group_names == (spellings[0],)

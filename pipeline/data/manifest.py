@@ -1,6 +1,7 @@
 """A user's own images, listed in a table."""
 
 import math
+import unicodedata
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,7 +21,7 @@ def read_manifest(path: Path) -> Catalogue:
         path.parent,
         [file for file in files if file],
         {
-            name: [value for value, file in zip(values, files, strict=True) if file]
+            name: [_plain(value) for value, file in zip(values, files, strict=True) if file]
             for name, values in columns.items()
         },
         tuple(LeftOut(f"entry {n}", "with no path") for n, file in enumerate(files, 1) if not file),
@@ -46,3 +47,8 @@ def _text(cell: object) -> str:
     if isinstance(cell, float):  # how pandas stores whole numbers with gaps among them
         return "" if math.isnan(cell) else str(cell).removesuffix(".0")
     return "" if cell is None else str(cell).strip()
+
+
+def _plain(value: str) -> str:
+    """So that values which look the same are the same, however accents and spaces are coded."""
+    return " ".join(unicodedata.normalize("NFC", value).split())
