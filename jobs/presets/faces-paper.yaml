@@ -4,7 +4,7 @@
 name: faces-paper
 data: {source: fairface, size: 120}
 model: face-cnn
-training: {images: 3800, epochs: 10, batch_size: 32, learning_rate: 0.001}
+training: {images: 3800, epochs: 10, batch_size: 32, learning_rate: 0.0003}  # at 0.001 many collapse
 population:
   severities: {II: 0.90}
   models: {train: 10000, test: 2000}
