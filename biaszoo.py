@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from detectors.ranks import rank_tests as rank_tests
+    from jobs.align import align as align
     from jobs.predictions.apply import apply_mitigation as apply_mitigation
     from jobs.predictions.estimator import Mitigator as Mitigator
     from jobs.predictions.fairness import fairness as fairness
@@ -28,6 +29,7 @@ _HOMES = {
     "apply_mitigation": "jobs.predictions.apply",
     "fairness": "jobs.predictions.fairness",
     "fit_mitigation": "jobs.predictions.mitigate",
+    "align": "jobs.align",
     "plan": "jobs.sweep.forecast",
     "query": "pipeline.store.query",
     "rank_tests": "detectors.ranks",

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 
 
-def publish(path: Path, content: bytes) -> None:
+def publish(path: Path, content: bytes | memoryview) -> None:
     """Replaces `path` in one step, and durably. A reader never sees part of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")

@@ -10,7 +10,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,7 +98,7 @@ def _decode(paths: list[str], side: int) -> Decoded:
 
 
 def _write_entry(entry: Path, decoded: Decoded) -> None:
-    publish(entry.with_suffix(".rgb"), cast("bytes", decoded.pixels.data))  # without a copy
+    publish(entry.with_suffix(".rgb"), decoded.pixels.data)  # without a copy
     index = [len(decoded.pixels), decoded.digest, decoded.outcomes]
     publish(entry.with_suffix(".json"), json.dumps(index).encode())
 
