@@ -30,15 +30,23 @@ MODELS = pa.schema(
         "group_accuracy": pa.map_(pa.string(), pa.float64()),
         "device": pa.string(),
         "precision": pa.string(),
+        "learning_rate": pa.float64(),
+        "dropout": pa.float64(),
+        "weight_decay": pa.float64(),
+        "optimiser": pa.string(),
+        "epochs": pa.int64(),  # those really trained, which early stopping makes fewer
     }
 )
+SNAPSHOTS = pa.schema({"model_id": pa.string(), "sweep": pa.string(), "epoch": pa.int64()})
 _SHAPES = b"biaszoo.shapes"
 _ROW_GROUP = 64  # so that one model can be read without its whole shard
 
 
-def shard_bytes(models: list[dict[str, Any]], tensors: Tensors) -> bytes:
-    """The file's content, read back once to be sure of it."""
-    table = pa.Table.from_pylist(models, MODELS)
+def shard_bytes(
+    models: list[dict[str, Any]], tensors: Tensors, schema: pa.Schema = MODELS
+) -> bytes:
+    """The file's content, read back once to be sure of it. `schema` describes `models`."""
+    table = pa.Table.from_pylist(models, schema)
     for name, tensor in tensors.items():
         column = pa.FixedSizeListArray.from_arrays(tensor.ravel(), math.prod(tensor.shape[1:]))
         table = table.append_column(name, column)
@@ -46,8 +54,8 @@ def shard_bytes(models: list[dict[str, Any]], tensors: Tensors) -> bytes:
     content = parquet_bytes(
         table.replace_schema_metadata({_SHAPES: json.dumps(shapes)}),
         row_group_size=_ROW_GROUP,
-        use_dictionary=MODELS.names,
-        write_statistics=MODELS.names,
+        use_dictionary=schema.names,
+        write_statistics=schema.names,
         column_encoding={f"{name}.list.element": "BYTE_STREAM_SPLIT" for name in tensors},
     )
     for name, tensor in read_tensors(content).items():
