@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 import biaszoo
 from jobs.evaluation.design import check_detectors
 from jobs.evaluation.evaluate import evaluate
-from jobs.reports.report import write_report
+from jobs.reports.report import report_page
 from jobs.reports.summary import Summary
 from jobs.sweep.experiment import Experiment
 from jobs.sweep.schedule import schedule
 from jobs.sweep.spec import SweepSource, check_range
 from pipeline.errors import InputError
-from pipeline.store.store import Store
+from pipeline.store.store import REPORT, Store
 
 if TYPE_CHECKING:
     from jobs.execution.workers import Workers
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class Run:
     trained: int
     reused: int
-    report: Path
+    report: Path | str  # an address, on object storage
     summary: Summary
 
 
@@ -86,8 +86,8 @@ def run(
         evaluate(experiment, folder, work.shards, hired)
         stack.close()
         summary = Summary.read(folder)
-        if not folder.report_path.exists():
-            write_report(summary, folder.report_path)
+        if not folder.files.has(REPORT):
+            folder.files.publish(REPORT, report_page(summary))
     return Run(work.to_train, work.reused, folder.report_path, summary)
 
 

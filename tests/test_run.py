@@ -146,7 +146,7 @@ def test_a_smaller_population_with_other_settings_is_judged_anew(copy):
 def test_resuming_gives_the_same_bytes(copy):
     before = snapshot(copy)
     for shard in ("0001-00003", "0001-00020"):
-        (copy / "receipts" / f"{shard}.json").unlink()
+        next(copy.glob(f"receipts/{shard}.*")).unlink()
     (copy / "models" / "0001-00003.parquet").rename(copy / "models" / ".half-written.partial")
     done = biaszoo.run("sweep.yaml", in_process=True, workers=1)
     assert (done.trained, done.reused) == (2, 36)
@@ -278,7 +278,7 @@ def test_damage_is_never_read_in_silence(copy, cli):
     with pytest.raises(biaszoo.InputError, match="does not match its receipt"):
         run(**{"evaluation.neighbours": 3})
     shard.write_bytes(bytes(len(content)))
-    with pytest.raises(biaszoo.InputError, match=r"0001-00000\.parquet cannot be read"):
+    with pytest.raises(biaszoo.InputError, match=r"0001-00000\.parquet does not match"):
         run(detectors=[])
     shard.write_bytes(content[:-1])
     assert "does not match its receipt" in cli("run", "sweep.yaml")[2]

@@ -9,7 +9,6 @@ from detectors.finding import Finding
 from jobs.evaluation.statistics import STATISTICS, StatisticFiles
 from jobs.execution.bench import Bench
 from jobs.execution.workers import Workers
-from pipeline.files import publish
 from pipeline.models.tensors import nested
 from pipeline.store.plans import Shard
 from pipeline.store.shards import open_parquet, parquet_bytes, read_tensors
@@ -28,7 +27,7 @@ def score_missing(
     )
     for name, contents in workers.run(units, "levels 1-3", sum(len(shard) for shard, _ in missing)):
         for detector, content in contents.items():
-            publish(files.path(detector, name), content)
+            files.publish(detector, name, content)
 
 
 def score_shard(

@@ -1,6 +1,6 @@
 """Level 1 to 3 statistics, kept by the weights, images and settings that gave them."""
 
-from pathlib import Path
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -37,16 +37,24 @@ class StatisticFiles:
         self._experiment, self._folder = experiment, folder
         self.hashes = {shard.name: folder.shard_hash(shard.name) for shard in shards}
 
-    def path(self, detector: str, shard: str) -> Path:
+    @cached_property
+    def _stored(self) -> dict[str, int]:
+        return self._folder.files.sizes("statistics", recursive=True)
+
+    def _name(self, detector: str, shard: str) -> str:
         images, settings = (
             self._experiment.dataset.fingerprint,
             settings_of(detector, self._experiment),
         )
         key = digest([METHOD, self.hashes[shard], images, settings])
-        return self._folder.statistics_path(detector, shard, key)
+        return f"{detector}/{shard}-{key}.parquet"
 
     def missing(self, shard: str, detectors: list[str]) -> list[str]:
-        return [detector for detector in detectors if not self.path(detector, shard).exists()]
+        return [d for d in detectors if self._name(d, shard) not in self._stored]
+
+    def publish(self, detector: str, shard: str, content: bytes) -> None:
+        self._folder.files.publish(f"statistics/{self._name(detector, shard)}", content)
 
     def read(self, detector: str) -> pa.Table:
-        return pa.concat_tables(open_parquet(self.path(detector, s)).read() for s in self.hashes)
+        names = (f"statistics/{self._name(detector, shard)}" for shard in self.hashes)
+        return pa.concat_tables(open_parquet(self._folder.files.read(n)).read() for n in names)

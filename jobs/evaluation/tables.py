@@ -34,8 +34,8 @@ class Roster:
         """The models that the sweep file asks for, in its order, whatever else is stored."""
         parts, columns = [], [field.name for field in fields(cls)]
         for shard in shards:
-            with folder.reading(shard.name) as path:
-                parts.append(open_parquet(path).read(columns))
+            with folder.reading(shard.name) as file:
+                parts.append(open_parquet(file).read(columns))
         table = pa.concat_tables(parts)
         stored = cls(*(table[name].to_numpy() for name in columns))
         return stored[stored.places([model.id for model in experiment.models(experiment.cohorts)])]

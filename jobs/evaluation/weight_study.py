@@ -53,15 +53,16 @@ def study_weights(
 
 
 def _stored_filters(folder: SweepFolder, shards: list[Shard], models: Roster) -> Filters:
-    shapes = tensor_shapes(open_parquet(folder.shard_path(shards[0].name)).schema_arrow)
+    with folder.reading(shards[0].name) as file:
+        shapes = tensor_shapes(open_parquet(file).schema_arrow)
     names = sorted(filter(is_filter_bank, shapes))
     filters = [np.empty((len(models), *shapes[name]), np.float16) for name in names]
     families = set(models.family)
     for shard in shards:
         if any(cohort.family.name in families for cohort in shard.cohorts):
-            with folder.reading(shard.name) as path:
-                places = models.places(open_parquet(path).read(["model_id"])[0].to_pylist())
-                tensors = read_tensors(path, names)
+            with folder.reading(shard.name) as file:
+                places = models.places(open_parquet(file).read(["model_id"])[0].to_pylist())
+                tensors = read_tensors(file, names)
             for layer, tensor in zip(filters, tensors.values(), strict=True):
                 layer[places[places >= 0]] = _halved(tensor[places >= 0])
     return filters

@@ -16,13 +16,13 @@ def report(
 ) -> Path:
     """Writes a stored sweep's report to `to`, by default NAME.html, and gives its path."""
     path = Path(to or f"{name}.html").expanduser().absolute()
-    write_report(Summary.read(Store(store).stored_sweep(name)), path)
+    publish(path, report_page(Summary.read(Store(store).stored_sweep(name))))
     return path
 
 
-def write_report(summary: Summary, path: Path) -> None:
+def report_page(summary: Summary) -> bytes:
     # Matplotlib takes a second to load, and most commands draw nothing.
     from jobs.reports.page import render
     from jobs.reports.sweep_figures import sweep_figures
 
-    publish(path, render("sweep.html", summary=summary, figures=sweep_figures(summary)))
+    return render("sweep.html", summary=summary, figures=sweep_figures(summary))

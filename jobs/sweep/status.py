@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.store.store import Store
+from pipeline.store.store import REPORT, Store
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class SweepStatus:
     planned: int
     done: int
     evaluated: bool
-    report: Path | None
+    report: Path | str | None
 
 
 def status(*, store: str | os.PathLike[str] | None = None) -> list[SweepStatus]:
@@ -27,7 +27,7 @@ def status(*, store: str | os.PathLike[str] | None = None) -> list[SweepStatus]:
                 planned=sum(map(len, shards)),
                 done=sum(len(shard) for shard in shards if shard.name in committed),
                 evaluated=sweep.findings_inputs() is not None,
-                report=sweep.report_path if sweep.report_path.exists() else None,
+                report=sweep.report_path if sweep.files.has(REPORT) else None,
             )
         )
     return found

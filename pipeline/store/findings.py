@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from pipeline.store.shards import open_parquet
-from pipeline.store.store import SweepFolder
+from pipeline.store.store import SweepFolder, findings_file
 
 _TEXT, _REAL, _COUNT = pa.string(), pa.float64(), pa.int64()
 _SOURCE = {"sweep": _TEXT, "detector": _TEXT, "variant": _TEXT, "settings": _TEXT}
@@ -30,4 +30,4 @@ FINDINGS = {
 
 
 def read_findings(sweep: SweepFolder, table: str) -> pa.Table:
-    return open_parquet(sweep.findings_path(table)).read()
+    return open_parquet(sweep.files.read(findings_file(table))).read()

@@ -1,7 +1,6 @@
 """Read-only SQL over every sweep of a store."""
 
 import os
-from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -37,24 +36,27 @@ def query(sql: str, *, store: str | os.PathLike[str] | None = None) -> pa.Table:
 
 def _tables(store: Store) -> dict[str, ds.Dataset]:
     sweeps = store.sweeps()
-    shards = [[sweep.shard_path(name) for name in sorted(sweep.committed())] for sweep in sweeps]
-    # Lists of any length, since sweeps give a tensor's name to different shapes.
-    tensors = {
-        name: pa.list_(pa.float32())
-        for paths in shards
-        if paths
-        for name in tensor_shapes(open_parquet(paths[0]).schema_arrow)
-    }
+    shards: list[str] = []
+    tensors: dict[str, pa.DataType] = {}
+    for sweep in sweeps:
+        if names := sorted(sweep.committed()):
+            shards += map(sweep.shard_path, names)
+            with sweep.reading(names[0]) as file:
+                shapes = tensor_shapes(open_parquet(file).schema_arrow)
+            # Lists of any length, since sweeps give a tensor's name to different shapes.
+            tensors |= dict.fromkeys(shapes, pa.list_(pa.float32()))
     weights = pa.schema({"model_id": pa.string(), "sweep": pa.string(), **tensors})
-    every_shard = [path for paths in shards for path in paths]
-    tables = {"models": _dataset(every_shard, MODELS), "weights": _dataset(every_shard, weights)}
+    tables = {
+        "models": _dataset(store, shards, MODELS),
+        "weights": _dataset(store, shards, weights),
+    }
     evaluated = [sweep for sweep in sweeps if sweep.findings_inputs()]
     for name, schema in FINDINGS.items():
-        tables[name] = _dataset([sweep.findings_path(name) for sweep in evaluated], schema)
+        tables[name] = _dataset(store, [sweep.findings_path(name) for sweep in evaluated], schema)
     return tables
 
 
-def _dataset(paths: list[Path], schema: pa.Schema) -> ds.Dataset:
+def _dataset(store: Store, paths: list[str], schema: pa.Schema) -> ds.Dataset:
     checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
     parquet = ds.ParquetFileFormat(default_fragment_scan_options=checked)
-    return ds.dataset(list(map(str, paths)), schema, parquet)
+    return ds.dataset(paths, schema, parquet, store.files.filesystem)

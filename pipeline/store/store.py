@@ -5,200 +5,224 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
+from typing import Any, NamedTuple
 
 from pipeline.errors import InputError
-from pipeline.files import publish
+from pipeline.store.claims import claim
+from pipeline.store.folders import Folder
 from pipeline.store.plans import Plan, Shard
 
 FORMAT = 1
 SWEEP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+REPORT = "report.html"
 _MARKER = ".biaszoo-store.json"
+_SEAL = "findings/inputs.json"
+_RECEIPT = re.compile(r"(\d+-\d+)\.(\d+)\.([0-9a-f]{64})\.json")
 
 
-def _read_json(path: Path) -> Any:
+def _read_json(files: Folder, name: str) -> Any:
+    """None if the file is absent."""
     try:
-        return json.loads(path.read_bytes())
+        content = files.read(name)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    try:
+        return json.loads(content)
     except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}.") from error
+        raise InputError(f"{files.address(name)} is damaged: {error}.") from error
 
 
-def _publish_json(path: Path, value: Any) -> None:
-    publish(path, json.dumps(value, indent=1).encode())
+def _publish_json(files: Folder, name: str, value: Any) -> None:
+    files.publish(name, json.dumps(value, indent=1).encode())
 
 
-def _stems(folder: Path, suffix: str) -> set[str]:
-    names = os.listdir(folder) if folder.is_dir() else []
-    return {name.removesuffix(suffix) for name in names if name.endswith(suffix) and name[0] != "."}
+class Receipt(NamedTuple):
+    """All of it is in its file's name, so one listing gives every shard's size and hash."""
+
+    shard: str
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, shard: str, content: bytes) -> "Receipt":
+        return cls(shard, len(content), hashlib.sha256(content).hexdigest())
+
+    @property
+    def file(self) -> str:
+        return f"receipts/{self.shard}.{self.size}.{self.sha256}.json"
 
 
-@dataclass(frozen=True)
+def shard_file(shard: str) -> str:
+    return f"models/{shard}.parquet"
+
+
+def findings_file(table: str) -> str:
+    return f"findings/{table}.parquet"
+
+
 class SweepFolder:
-    path: Path
+    """`files` holds whatever else is kept with the sweep."""
+
+    def __init__(self, files: Folder) -> None:
+        self.files = files
+        self.name = files.root.rpartition("/")[2]
+        self._receipts: dict[str, list[Receipt]] = {}  # as last listed
 
     @property
-    def name(self) -> str:
-        return self.path.name
-
-    @property
-    def report_path(self) -> Path:
-        return self.path / "report.html"
+    def report_path(self) -> Path | str:
+        return self.files.address(REPORT)
 
     def frozen(self) -> dict[str, Any] | None:
         """The recipe and provenance, once the sweep has had its first run."""
-        path = self.path / "sweep.json"
-        return _read_json(path) if path.exists() else None
+        frozen: dict[str, Any] | None = _read_json(self.files, "sweep.json")
+        return frozen
 
     def freeze(self, recipe: dict[str, Any], provenance: dict[str, Any]) -> None:
-        _publish_json(self.path / "sweep.json", {"recipe": recipe, "provenance": provenance})
+        _publish_json(self.files, "sweep.json", {"recipe": recipe, "provenance": provenance})
 
     def plans(self) -> list[Plan]:
-        names = sorted(_stems(self.path / "plans", ".json"))
-        return [Plan.from_dict(_read_json(self.path / "plans" / f"{name}.json")) for name in names]
+        names = [name for name in self.files.names("plans") if name.endswith(".json")]
+        return [Plan.from_dict(_read_json(self.files, f"plans/{name}")) for name in names]
 
     def add_plan(self, plan: Plan) -> None:
-        _publish_json(self.path / "plans" / f"{plan.number:04}.json", asdict(plan))
+        _publish_json(self.files, f"plans/{plan.number:04}.json", asdict(plan))
 
     def planned(self) -> list[Shard]:
         return [shard for plan in self.plans() for shard in plan.shards()]
 
-    def shard_path(self, shard: str) -> Path:
-        return self.path / "models" / f"{shard}.parquet"
+    def shard_path(self, shard: str) -> str:
+        """As `files.filesystem` names it."""
+        return self.files.path(shard_file(shard))
 
-    def _receipt_path(self, shard: str) -> Path:
-        return self.path / "receipts" / f"{shard}.json"
+    def receipts(self) -> dict[str, list[Receipt]]:
+        """By shard. One that was delivered twice, with other bytes, has two."""
+        found: dict[str, list[Receipt]] = {}
+        for match in filter(None, map(_RECEIPT.fullmatch, self.files.names("receipts"))):
+            found.setdefault(match[1], []).append(Receipt(match[1], int(match[2]), match[3]))
+        self._receipts = found
+        return dict(found)
 
     def committed(self) -> set[str]:
         """The names of the shards that have a receipt. Opens no file."""
-        receipts = _stems(self.path / "receipts", ".json")
-        if lost := sorted(receipts - _stems(self.path / "models", ".parquet")):
-            raise self.damage(lost[0], "is missing")
-        return receipts
+        receipts, sizes = self.receipts(), self.files.sizes("models")
+        for shard, own in receipts.items():
+            if (size := sizes.get(f"{shard}.parquet")) is None:
+                raise self.damage(shard, "is missing")
+            if all(receipt.size != size for receipt in own):
+                raise self.damage(shard, "does not match its receipt")
+        return set(receipts)
 
     def commit(self, shard: str, content: bytes, facts: dict[str, Any]) -> None:
-        publish(self.shard_path(shard), content)
-        receipt = {"sha256": hashlib.sha256(content).hexdigest(), "bytes": len(content), **facts}
-        _publish_json(self._receipt_path(shard), receipt)
+        receipt = Receipt.of(shard, content)
+        self.files.publish(shard_file(shard), content)
+        _publish_json(self.files, receipt.file, facts)
+        self._receipts[shard] = list({receipt, *self._receipts.get(shard, [])})
 
-    def receipt(self, shard: str) -> dict[str, Any]:
-        return dict(_read_json(self._receipt_path(shard)))
+    def _receipts_of(self, shard: str) -> list[Receipt]:
+        return self._receipts.get(shard) or self.receipts()[shard]
 
     def shard_hash(self, shard: str) -> str:
-        """From its receipt, if the shard still has the size that it was written with."""
-        receipt = self.receipt(shard)
-        if self.shard_path(shard).stat().st_size != receipt["bytes"]:
-            raise self.damage(shard, "does not match its receipt")
-        return str(receipt["sha256"])
+        first, *others = self._receipts_of(shard)
+        return (Receipt.of(shard, self.read_shard(shard)) if others else first).sha256
 
     @contextmanager
-    def reading(self, shard: str) -> Iterator[Path]:
-        """The shard's path, for reading some of its columns."""
+    def reading(self, shard: str) -> Iterator[Any]:
+        """The open shard, for reading some of its columns."""
         try:
-            yield self.shard_path(shard)
-        except (OSError, ValueError) as error:
-            raise self.damage(shard, f"cannot be read ({error})") from error
+            with self.files.open(shard_file(shard)) as file:
+                yield file
+        except (OSError, ValueError):
+            self.read_shard(shard)  # says so, if damage is the cause
+            raise
 
     def read_shard(self, shard: str) -> bytes:
-        content = self.shard_path(shard).read_bytes()
-        if hashlib.sha256(content).hexdigest() != self.shard_hash(shard):
+        try:
+            content = self.files.read(shard_file(shard))
+        except FileNotFoundError:
+            raise self.damage(shard, "is missing") from None
+        found = Receipt.of(shard, content)
+        if found not in self._receipts_of(shard) and found not in self.receipts().get(shard, []):
             raise self.damage(shard, "does not match its receipt")
         return content
 
     def damage(self, shard: str, fault: str) -> InputError:
         return InputError(
-            f"the store is damaged: {self.shard_path(shard)} {fault}. Restore it, or delete "
-            f"{self._receipt_path(shard)} and run the sweep again to retrain its models."
+            f"the store is damaged: {self.files.address(shard_file(shard))} {fault}. Restore it, "
+            "or run `biaszoo verify --repair` and then the sweep again, to retrain its models."
         )
 
-    def statistics_path(self, detector: str, shard: str, key: str) -> Path:
-        return self.path / "statistics" / detector / f"{shard}-{key}.parquet"
-
-    def findings_path(self, table: str) -> Path:
-        return self.path / "findings" / f"{table}.parquet"
-
-    @property
-    def _findings_seal(self) -> Path:
-        return self.path / "findings" / "inputs.json"
+    def findings_path(self, table: str) -> str:
+        """As `files.filesystem` names it."""
+        return self.files.path(findings_file(table))
 
     def findings_inputs(self) -> dict[str, Any] | None:
         """What the findings were made from; None unless a whole set is there."""
-        return _read_json(self._findings_seal) if self._findings_seal.exists() else None
+        inputs: dict[str, Any] | None = _read_json(self.files, _SEAL)
+        return inputs
 
     def clear_findings(self) -> None:
-        tables = map(self.findings_path, _stems(self.path / "findings", ".parquet"))
-        for path in (self._findings_seal, self.report_path, *tables):
-            path.unlink(missing_ok=True)
+        tables = [f"findings/{n}" for n in self.files.names("findings") if n.endswith(".parquet")]
+        for name in (_SEAL, REPORT, *tables):
+            self.files.delete(name)
 
     def publish_findings(self, tables: dict[str, bytes], inputs: dict[str, Any]) -> None:
         self.clear_findings()
         for table, content in tables.items():
-            publish(self.findings_path(table), content)
-        _publish_json(self._findings_seal, inputs)
+            self.files.publish(findings_file(table), content)
+        _publish_json(self.files, _SEAL, inputs)
+
+
+def store_location(store: str | os.PathLike[str] | None) -> str:
+    return os.fspath(store or os.environ.get("BIASZOO_STORE") or "biaszoo-store")
 
 
 class Store:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        """The folder at `path`, else at $BIASZOO_STORE, else ./biaszoo-store. Creates nothing."""
-        named = os.fspath(path or os.environ.get("BIASZOO_STORE") or "biaszoo-store")
-        if "://" in named:
-            raise InputError(f"the store must be a folder on this machine, and {named} is a URL.")
-        self.path = Path(named).expanduser().absolute()
-        if self.exists() and (found := _read_json(self.path / _MARKER)["format"]) > FORMAT:
+        """At `path`, else at $BIASZOO_STORE, else ./biaszoo-store. Creates nothing."""
+        self.files = Folder.at(store_location(path))
+        if (marker := _read_json(self.files, _MARKER)) and marker["format"] > FORMAT:
             raise InputError(
-                f"the store at {self.path} has format {found}, and this biaszoo reads up to "
-                f"{FORMAT}. Upgrade biaszoo."
+                f"the store at {self.files} has format {marker['format']}, and this biaszoo reads "
+                f"up to {FORMAT}. Upgrade biaszoo."
             )
 
     def exists(self) -> bool:
-        return (self.path / _MARKER).exists()
+        return self.files.has(_MARKER)
 
     def sweep(self, name: str) -> SweepFolder:
-        return SweepFolder(self.path / name)
+        return SweepFolder(self.files / name)
 
     def sweeps(self) -> list[SweepFolder]:
         if not self.exists():
             raise InputError(
-                f"there is no store at {self.path}. Run a sweep first, or name the store with "
+                f"there is no store at {self.files}. Run a sweep first, or name the store with "
                 "--store or BIASZOO_STORE."
             )
-        return [SweepFolder(path.parent) for path in sorted(self.path.glob("*/sweep.json"))]
+        return [self.sweep(n) for n in self.files.names() if self.files.has(f"{n}/sweep.json")]
 
     def stored_sweep(self, name: str) -> SweepFolder:
         sweeps = {sweep.name: sweep for sweep in self.sweeps()}
         if name not in sweeps:
-            raise InputError(f"{self.path} has no sweep {name!r}. It has: {', '.join(sweeps)}.")
+            raise InputError(f"{self.files} has no sweep {name!r}. It has: {', '.join(sweeps)}.")
         return sweeps[name]
 
     @contextmanager
     def writing(self, name: str) -> Iterator[SweepFolder]:
-        """Sole right to write a sweep. The system takes it back if this process dies."""
-        sweep, lock = self.sweep(name), FileLock(self.path / f".{name}.lock", blocking=False)
-        if sweep.path.exists() and not sweep.frozen() and _stems(sweep.path, ""):
-            raise InputError(f"{sweep.path} holds other files. Choose another name or store.")
-        try:
-            if not self.exists():
-                _publish_json(self.path / _MARKER, {"format": FORMAT})
-            lock.acquire()
-            probe = (sweep.path if sweep.path.exists() else self.path) / f".{name}.probe"
-            publish(probe, b"")
-            probe.unlink()
-        except Timeout:
+        """The sweep, with the sole right to write it."""
+        if self.files.names(name) and not self.sweep(name).frozen():
             raise InputError(
-                f"another process is running the sweep {name!r} in {self.path}."
-            ) from None
-        except OSError as error:
-            lock.release()
-            raise InputError(
-                f"cannot write to the store at {self.path}: {error.strerror}."
-            ) from error
-        try:
-            for draft in sweep.path.rglob(".*.partial"):  # left by a run that was killed
-                draft.unlink()
-            yield sweep
-        finally:
-            lock.release()
+                f"{self.files / name} holds other files. Choose another name or store."
+            )
+        with ExitStack() as stack:
+            try:
+                if not self.exists():
+                    _publish_json(self.files, _MARKER, {"format": FORMAT})
+                files = stack.enter_context(claim(self.files, name))
+            except OSError as error:
+                raise InputError(
+                    f"cannot write to the store at {self.files}: {error.strerror or error}."
+                ) from error
+            yield SweepFolder(files)
