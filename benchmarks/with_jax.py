@@ -28,7 +28,7 @@ def _stepping(trainer, workload, images, width, steps):
 
     def work():
         nonlocal state
-        state, losses = trainer.train(state, rows, 0.001)
+        state, losses = trainer.train(state, rows)
         assert np.isfinite(losses).all()
         return width * steps
 

@@ -97,11 +97,11 @@ def test_the_tuned_readout_averages_whole_maps(case):
 
 
 def trained(trainer, seeds, rows, spoil=None):
-    state = trainer.start(np.array(seeds, np.uint64))
+    state = trainer.start(np.array(seeds, np.uint64), Training(learning_rate=0.01))
     if spoil is not None:
         broken = jax.tree.map(lambda p: p.at[spoil].set(jnp.nan), state.variables)
         state = state._replace(variables=broken)
-    state, losses = trainer.train(state, rows, 0.01)
+    state, losses = trainer.train(state, rows)
     return jax.tree.map(np.asarray, state.variables), losses
 
 

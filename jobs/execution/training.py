@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -13,27 +14,36 @@ from numpy.typing import NDArray
 from jobs.execution.bench import Bench
 from jobs.execution.workers import Workers
 from jobs.sweep.experiment import Model, seed_of
-from pipeline.data.dataset import HALVES, HELD_OUT
+from jobs.sweep.spec import Sweep
+from pipeline.data.dataset import HALVES, HELD_OUT, Dataset
 from pipeline.data.sampler import minibatches, quotas
 from pipeline.models.tensors import flattened
 from pipeline.store.plans import Shard
-from pipeline.store.shards import Tensors, shard_bytes
+from pipeline.store.shards import SNAPSHOTS, Tensors, shard_bytes
 from pipeline.store.store import SweepFolder
 from pipeline.training import device
+from pipeline.training.course import Course
 from pipeline.training.outcome import outcomes
 from pipeline.training.settings import Precision, Training
+from pipeline.training.stopping import set_aside
+
+_SNAPSHOT_BYTES = 2**30  # that the host holds for one batch
 
 
 class Trained(NamedTuple):
     tensors: Tensors
     loss: NDArray[np.float32]  # the mean over the last epoch
     predicted: NDArray[np.int16]  # for the held-out images
+    epochs: NDArray[np.int32]  # that `tensors` were trained for
+    last_epoch: NDArray[np.int32]  # where training stopped
+    snapshots: tuple[Tensors, ...]  # one for each of `keep_epochs`
 
 
 class Delivery(NamedTuple):
     shard: str
     content: bytes
     facts: dict[str, Any]
+    snapshots: bytes | None
 
 
 def chosen_precision(bench: Bench) -> Precision:
@@ -48,7 +58,9 @@ def train_missing(
     units = (partial(train_shards, some, width, training.precision) for some, width in batches)
     for deliveries in workers.run(units, "training", sum(map(len, shards))):
         for delivery in deliveries:
-            folder.commit(*delivery)
+            if delivery.snapshots:  # first, so that a receipt vouches for both
+                folder.files.publish(f"snapshots/{delivery.shard}.parquet", delivery.snapshots)
+            folder.commit(delivery.shard, delivery.content, delivery.facts)
 
 
 def _even_part(total: int, most: int) -> int:
@@ -71,8 +83,10 @@ def _batches(
 
 
 def _widest(images: int, bench: Bench) -> int:
-    sweep = bench.experiment.sweep
-    return device.widest_batch(sweep.architecture, bench.experiment.cost, sweep.training, images)
+    sweep, cost = bench.experiment.sweep, bench.experiment.cost
+    widest = device.widest_batch(sweep.architecture, cost, sweep.training, images)
+    kept = 4 * cost.parameters * len(sweep.training.keep_epochs)
+    return max(1, min(widest, _SNAPSHOT_BYTES // max(1, kept)))
 
 
 def train_shards(
@@ -86,6 +100,7 @@ def train_shards(
         lambda *parts: np.concatenate(parts), *_train_all(bench, models, width, precision)
     )
     facts = {"device": device.device_name(), "precision": precision}
+    results = outcomes(trained.tensors, trained.loss, trained.predicted, dataset)
     rows = [
         {
             "model_id": model.id,
@@ -98,17 +113,39 @@ def train_shards(
             "images": model.family.images,
             "partition": model.partition,
             "replicate": model.replicate,
+            **_settings(sweep, model),
+            "epochs": int(epochs),
             **outcome,
             **facts,
         }
-        for model, outcome in zip(models, outcomes(*trained, dataset), strict=True)
+        for model, epochs, outcome in zip(models, trained.epochs, results, strict=True)
     ]
     deliveries, first = [], 0
     for shard in shards:
         own = slice(first, first := first + len(shard))
-        content = shard_bytes(rows[own], {name: t[own] for name, t in trained.tensors.items()})
-        deliveries.append(Delivery(shard.name, content, {"models": len(shard), **facts}))
+        part: Trained = jax.tree.map(itemgetter(own), trained)
+        content = shard_bytes(rows[own], part.tensors)
+        snapshots = _snapshot_bytes(sweep, models[own], part) if part.snapshots else None
+        deliveries.append(Delivery(shard.name, content, {"models": len(shard), **facts}, snapshots))
     return deliveries
+
+
+def _settings(sweep: Sweep, model: Model) -> dict[str, Any]:
+    choice = sweep.training.choice(model.replicate)
+    dropout = sweep.architecture.dropout if choice.dropout is None else choice.dropout
+    return choice._replace(dropout=dropout)._asdict()
+
+
+def _snapshot_bytes(sweep: Sweep, models: list[Model], trained: Trained) -> bytes:
+    """A row for each kept epoch that a model reached."""
+    epochs = sweep.training.keep_epochs
+    reached = np.array(epochs) <= trained.last_epoch[:, None]
+    rows = [
+        {"model_id": models[model].id, "sweep": sweep.name, "epoch": epochs[kept]}
+        for model, kept in np.argwhere(reached)
+    ]
+    tensors = jax.tree.map(lambda *kept: np.stack(kept, 1)[reached], *trained.snapshots)
+    return shard_bytes(rows, tensors, SNAPSHOTS)
 
 
 def _train_all(
@@ -129,32 +166,48 @@ def _train_all(
 
 def _train_batch(bench: Bench, models: list[Model], width: int, precision: Precision) -> Trained:
     dataset, training = bench.experiment.dataset, bench.experiment.sweep.training
-    steps = training.steps(models[0].family.images)
-    # Spare places train on the first image and are thrown away.
-    seeds, rows = (
-        np.zeros(width, np.uint64),
-        np.zeros((width, steps, training.batch_size), np.int32),
+    filled = models + models[-1:] * (width - len(models))  # the spares are thrown away
+    seeds = np.array([seed_of(model.id) for model in filled], np.uint64)
+    samples = _samples(filled, dataset, training)
+    with bench.turn:
+        trainer = bench.trainer(precision)
+        course = Course(trainer, training, models[0].family.images, *samples)
+        flight = course.advance(
+            course.start(seeds, [model.replicate for model in filled]),
+            course.steps,
+            lambda taken: bench.advance(len(models) * taken / course.steps),
+        )
+        bench.advance(len(models) * (1 - flight.position / course.steps))  # if they stopped early
+        landing = course.land(flight)
+        predicted = trainer.predict(landing.variables, np.flatnonzero(dataset.parts == HELD_OUT))
+    trained = Trained(
+        flattened(landing.variables),
+        landing.loss,
+        predicted,
+        landing.epochs,
+        landing.last_epoch,
+        tuple(map(flattened, flight.snapshots)),
     )
+    kept: Trained = jax.tree.map(lambda array: np.asarray(array)[: len(models)], trained)
+    return kept
+
+
+def _samples(
+    models: list[Model], dataset: Dataset, training: Training
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Each model's minibatches, and its validation images."""
+    images = models[0].family.images
+    steps, aside = training.steps(images), training.validation_images(images)
+    rows = np.empty((len(models), steps, training.batch_size), np.int32)
+    validation = np.empty((len(models), aside), np.int32)
     for (family, half), alike in groupby(
         enumerate(models), lambda m: (m[1].family, m[1].partition)
     ):
         part = HALVES.index(half)
         cells = dataset.cells(part)
-        quota = quotas(dataset.counts(part), list(family.shares.values()), family.images)
+        quota = quotas(dataset.counts(part), list(family.shares.values()), images)
         for place, model in alike:
-            seeds[place] = seed = seed_of(model.id)
-            rows[place] = minibatches(seed, cells, quota, steps, training.batch_size)
-
-    with bench.turn:
-        trainer = bench.trainer(precision)
-        state, losses = trainer.train(
-            trainer.start(seeds),
-            rows,
-            training.learning_rate,
-            lambda taken: bench.advance(len(models) * taken / steps),
-        )
-        predicted = trainer.predict(state.variables, np.flatnonzero(dataset.parts == HELD_OUT))
-    loss = losses[:, -(steps // training.epochs) :].mean(1)
-    trained = Trained(flattened(state.variables), loss, predicted)
-    kept: Trained = jax.tree.map(lambda array: np.asarray(array)[: len(models)], trained)
-    return kept
+            seed = seed_of(model.id)
+            validation[place], free, left = set_aside(seed, cells, quota, aside)
+            rows[place] = minibatches(seed, free, left, steps, training.batch_size)
+    return rows, validation

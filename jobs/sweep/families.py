@@ -138,6 +138,10 @@ def _resolved(key: str, listed: ListedFamily, sweep: Sweep, groups: tuple[str, .
     check_range(
         f"{source}.images", images, training.batch_size, _MOST_IMAGES_SEEN // training.epochs
     )
+    if not training.steps(images, epochs=1):
+        raise refusal(
+            f"{source}.images", images, "enough for a batch after training.validation is set aside"
+        )
     is_even = max(shares.values()) - min(shares.values()) <= _SLACK
     severity = listed.severity or (
         UNBIASED if is_even and images == training.images else listed.name

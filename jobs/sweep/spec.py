@@ -11,7 +11,7 @@ from pipeline.data.sources import Data
 from pipeline.errors import InputError
 from pipeline.models.architecture import NAMED, Architecture, Stack
 from pipeline.store.store import SWEEP_NAME
-from pipeline.training.settings import Training
+from pipeline.training.settings import Choice, Training
 
 PRESETS = Path(__file__).parent.parent / "presets"
 MOST_MODELS = 10_000_000
@@ -119,15 +119,41 @@ def _check(sweep: Sweep) -> None:
         _check_stack(sweep.model)
     elif sweep.model not in NAMED:
         raise InputError(f"model: there is no {sweep.model!r}. {options(sweep.model, NAMED)}")
-    training, evaluation = sweep.training, sweep.evaluation
-    check_range("training.epochs", training.epochs, 1, 10_000)
-    check_range("training.batch_size", training.batch_size, 1, 4096)
-    if training.learning_rate <= 0:
-        raise refusal("training.learning_rate", training.learning_rate, "above 0")
+    _check_training(sweep.training)
+    if any(sweep.training.values("dropout")) and not sweep.architecture.dense:
+        raise InputError(
+            "training.dropout: dropout follows the hidden dense layers, and this model has none."
+        )
+    evaluation = sweep.evaluation
     check_range("evaluation.false_positive_rate", evaluation.false_positive_rate, 0.0001, 0.5)
     check_range("evaluation.neighbours", evaluation.neighbours, 1, 100_000)
     check_range("evaluation.detector_width", evaluation.detector_width, 1, 4096)
     check_range("evaluation.detector_epochs", evaluation.detector_epochs, 1, 10_000)
+
+
+def _check_training(training: Training) -> None:
+    check_range("training.epochs", training.epochs, 1, 10_000)
+    check_range("training.batch_size", training.batch_size, 1, 4096)
+    for setting in Choice._fields:
+        check_range(f"training.{setting} (its length)", len(training.values(setting)), 1, 10_000)
+    for rate in training.values("learning_rate"):
+        if rate <= 0:
+            raise refusal("training.learning_rate", rate, "above 0")
+    for rate in training.values("dropout"):
+        check_range("training.dropout", rate or 0, 0, 0.99)
+    for decay in training.values("weight_decay"):
+        check_range("training.weight_decay", decay, 0, 1000)
+    kept = training.keep_epochs
+    check_range("training.keep_epochs (its length)", len(kept), 0, 100)
+    for epoch in kept:
+        check_range("training.keep_epochs", epoch, 0, training.epochs)
+    if len(set(kept)) < len(kept):
+        raise refusal("training.keep_epochs", list(kept), "a list of different epochs")
+    check_range("training.validation", training.validation, 0.001, 0.5)
+    if training.patience is not None:
+        check_range("training.patience", training.patience, 1, 10_000)
+    elif training.validation != Training.validation:
+        raise InputError("training.validation is for early stopping: set training.patience too.")
 
 
 def _check_stack(stack: Stack) -> None:

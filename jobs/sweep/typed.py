@@ -82,14 +82,15 @@ def build(kind: Any, value: Any, key: str = "") -> Any:
 
 
 def _build_either(kinds: tuple[Any, ...], value: Any, key: str) -> Any:
-    """Unions here are of at most one section and one scalar, besides None."""
+    """Unions here are of at most one section, one list and one scalar, besides None."""
     if (
         type(None) in kinds
         and not isinstance(value, dict | list)
         and str(value).lower() in _NOTHING
     ):
         return None
-    fitting = [kind for kind in kinds if is_dataclass(kind) == isinstance(value, dict)]
+    shape = isinstance(value, dict), isinstance(value, list | tuple)
+    fitting = [kind for kind in kinds if (is_dataclass(kind), get_origin(kind) is tuple) == shape]
     return build(next((kind for kind in fitting if kind is not type(None)), kinds[0]), value, key)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from pipeline.errors import InputError
 
@@ -68,6 +69,8 @@ class Residual:
 
     stem: int
     blocks: tuple[int, ...]
+    dense: ClassVar[tuple[int, ...]] = ()
+    dropout: ClassVar[float] = 0.0
 
     def cost(self, image: ImageShape, classes: int) -> Cost:
         def positions(stride: int) -> int:

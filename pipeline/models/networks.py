@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from pipeline.models.architecture import Architecture, Residual, Stack
 
@@ -26,6 +26,11 @@ def scaled(pixels: Array) -> Array:
     return pixels.astype(jnp.float32) / 255
 
 
+def with_dropout(variables: Variables, rate: ArrayLike | None) -> Variables:
+    """To train at a rate other than the architecture's. It may be a traced array."""
+    return variables if rate is None else {**variables, "settings": {"dropout": rate}}
+
+
 def _means(maps: list[Array]) -> tuple[Array, ...]:
     return tuple(layer.mean((1, 2), dtype=jnp.float32) for layer in maps)
 
@@ -33,6 +38,14 @@ def _means(maps: list[Array]) -> tuple[Array, ...]:
 def _normalised(x: Array, train: bool, name: str) -> Array:
     norm = nn.BatchNorm(not train, momentum=0.9, epsilon=1e-3, dtype=x.dtype, name=name)
     return jnp.asarray(norm(x))
+
+
+class Dropout(nn.Module):
+    """Flax's own takes no traced rate."""
+
+    def __call__(self, x: Array, rate: Array | float) -> Array:
+        mask = jax.random.bernoulli(self.make_rng("dropout"), 1 - rate, x.shape)
+        return jnp.where(mask, x / (1 - rate), 0).astype(x.dtype)
 
 
 class StackNetwork(nn.Module):
@@ -63,12 +76,14 @@ class StackNetwork(nn.Module):
     def head(self, pooled: Array, train: bool) -> tuple[Array, Array]:
         """Logits and embedding from the last pooled map, [images, height, width, filters]."""
         x = pooled.reshape(len(pooled), -1)
+        rate = self.get_variable("settings", "dropout", self.architecture.dropout)
         for index, width in enumerate(self.architecture.dense):
             dense = nn.Dense(width, kernel_init=_GLOROT, dtype=self.dtype, name=f"dense{index}")
             x = nn.relu(dense(x))
             if self.architecture.batch_norm:
                 x = _normalised(x, train, f"dense{index}_norm")
-            x = nn.Dropout(self.architecture.dropout, deterministic=not train)(x)
+            if train and (self.architecture.dropout or self.has_variable("settings", "dropout")):
+                x = Dropout()(x, rate)
         return nn.Dense(self.classes, kernel_init=_GLOROT, name="output")(x), x
 
 

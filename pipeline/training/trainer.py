@@ -1,6 +1,6 @@
 """Runs step.py for a batch of models at once, with the images resident on the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,19 @@ from numpy.typing import NDArray
 
 from pipeline.models.networks import Network, Variables, initial_variables
 from pipeline.training.forward import Forward
-from pipeline.training.step import State, starting_state, train_step
+from pipeline.training.settings import Training
+from pipeline.training.step import (
+    Settings,
+    State,
+    cross_entropy,
+    model_settings,
+    starting_state,
+    train_step,
+)
 
 STEPS_PER_CALL = 128
 _PREDICTED_AT_ONCE = 32
+_USUAL = Training()
 
 
 def seed_keys(seeds: NDArray[np.uint64]) -> Array:
@@ -47,7 +56,6 @@ def _train(
     steps: Array,
     pixels: Array,
     labels: Array,
-    learning_rate: Array,
 ) -> tuple[State, Array]:
     """`steps` is an array, so that one compiled program serves any length of training."""
     state, rows = model
@@ -55,7 +63,7 @@ def _train(
     def step(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, losses = carry
         batch = _take(pixels, rows[index]), _take(labels, rows[index])
-        state, loss = train_step(forward, state, *batch, learning_rate)
+        state, loss = train_step(forward, state, *batch)
         return state, losses.at[index].set(loss)
 
     start = state, jnp.zeros(len(rows))
@@ -71,6 +79,16 @@ def _predict(forward: Forward, variables: Variables, pixels: Array, rows: Array)
 
     predicted: Array = lax.map(classes, rows)
     return predicted.ravel()
+
+
+def _losses(
+    forward: Forward, model: tuple[Variables, Array], pixels: Array, labels: Array
+) -> Array:
+    def losses(rows: Array) -> Array:
+        return cross_entropy(forward(model[0], _take(pixels, rows), None)[0], _take(labels, rows))
+
+    found: Array = lax.map(losses, model[1])
+    return found.ravel()
 
 
 class Trainer:
@@ -89,8 +107,9 @@ class Trainer:
         self._labels = jnp.asarray(labels)
         self._steps_per_call = steps_per_call
 
-        def start(key: Array) -> State:
-            return starting_state(initial_variables(network, pixels.shape[1:], key), key)
+        def start(model: tuple[Array, Settings]) -> State:
+            key, settings = model
+            return starting_state(initial_variables(network, pixels.shape[1:], key), settings, key)
 
         def train(state: State, rows: Array, *shared: Array) -> Any:
             return _per_model(partial(_train, forward))((state, rows), *shared)
@@ -100,16 +119,25 @@ class Trainer:
         self._predict = jax.jit(
             _per_model(partial(_predict, forward)), compiler_options=compiler_options
         )
+        self._losses = jax.jit(
+            _per_model(partial(_losses, forward)), compiler_options=compiler_options
+        )
 
-    def start(self, seeds: NDArray[np.uint64]) -> State:
-        state: State = self._start(seed_keys(seeds))
+    def start(
+        self,
+        seeds: NDArray[np.uint64],
+        training: Training = _USUAL,
+        replicates: Sequence[int] | None = None,
+    ) -> State:
+        """`replicates` decide each model's place in the lists of `training`."""
+        settings = model_settings(training, replicates or range(len(seeds)))
+        state: State = self._start((seed_keys(seeds), settings))
         return state
 
     def train(
         self,
         state: State,
         rows: NDArray[np.int32],
-        learning_rate: float,
         on_steps: Callable[[int], None] = lambda steps: None,
     ) -> tuple[State, NDArray[np.float32]]:
         """Takes one step per minibatch of `rows`, [models, steps, images]; gives each's loss."""
@@ -118,9 +146,7 @@ class Trainer:
             chunk = rows[:, first : first + self._steps_per_call]
             steps = chunk.shape[1]
             chunk = np.pad(chunk, ((0, 0), (0, self._steps_per_call - steps), (0, 0)))
-            state, loss = self._train(
-                state, chunk, steps, self._pixels, self._labels, np.float32(learning_rate)
-            )
+            state, loss = self._train(state, chunk, steps, self._pixels, self._labels)
             losses.append(loss)
             if first:  # stay one call ahead of the device, so that progress is real
                 losses[-2].block_until_ready()
@@ -129,6 +155,19 @@ class Trainer:
 
     def predict(self, variables: Variables, rows: NDArray[np.intp]) -> NDArray[np.int16]:
         """Each model's class for the images at `rows`."""
-        padded = np.pad(rows, (0, -len(rows) % _PREDICTED_AT_ONCE)).astype(np.int32)
-        classes = self._predict(variables, self._pixels, padded.reshape(-1, _PREDICTED_AT_ONCE))
-        return np.asarray(classes)[:, : len(rows)]
+        return self._per_image(partial(self._predict, variables, self._pixels), rows)
+
+    def loss(self, variables: Variables, rows: NDArray[np.int32]) -> NDArray[np.float32]:
+        """Each model's mean loss, without dropout, on its own `rows`: [models, images]."""
+        losses = self._per_image(
+            lambda some: self._losses((variables, some), self._pixels, self._labels), rows
+        )
+        return np.asarray(losses.mean(1))
+
+    def _per_image(self, program: Callable[..., Array], rows: NDArray[np.integer]) -> NDArray[Any]:
+        """Where training takes a call a step, to keep convolutions out of loops, so does this."""
+        *models, images = rows.shape
+        padding = [*[(0, 0)] * len(models), (0, -images % _PREDICTED_AT_ONCE)]
+        chunks = np.pad(rows, padding).astype(np.int32).reshape(*models, -1, _PREDICTED_AT_ONCE)
+        calls = np.split(chunks, chunks.shape[-2] if self._steps_per_call == 1 else 1, -2)
+        return np.concatenate([program(some) for some in calls], 1)[:, :images]

@@ -1,0 +1,114 @@
+"""A batch of models from its first step to its last, with what happens at the ends of epochs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.models.networks import Variables
+from pipeline.training.settings import Training
+from pipeline.training.step import State
+from pipeline.training.stopping import Best
+from pipeline.training.trainer import Trainer
+
+
+class Flight(NamedTuple):
+    """All that a batch carries from step to step. Every array has the models on its first axis."""
+
+    state: State  # on the device; the rest is on the host
+    losses: NDArray[np.float32]  # [models, steps]; zero where the step is still to come
+    snapshots: tuple[Variables, ...]  # one for each of `keep_epochs`; untrained until then
+    best: Best | None  # with early stopping
+
+    @property
+    def position(self) -> int:
+        return int(np.asarray(self.state.steps)[0])
+
+
+class Landing(NamedTuple):
+    variables: Variables
+    epochs: NDArray[np.int32]  # that these variables were trained for
+    loss: NDArray[np.float32]  # the mean over the last of them
+    last_epoch: NDArray[np.int32]  # snapshots after it are not the model's
+
+
+def _on_host(variables: Variables) -> Variables:
+    """A copy, since the next step reuses the device's memory."""
+    copy: Variables = jax.tree.map(np.array, variables)
+    return copy
+
+
+@dataclass(frozen=True)
+class Course:
+    trainer: Trainer
+    training: Training
+    images: int  # a model's, validation included
+    rows: NDArray[np.int32]  # [models, steps, batch size]
+    validation: NDArray[np.int32]  # [models, images]
+
+    @property
+    def steps(self) -> int:
+        return self.training.steps(self.images)
+
+    def start(self, seeds: NDArray[np.uint64], replicates: Sequence[int]) -> Flight:
+        training, count = self.training, len(seeds)
+        state = self.trainer.start(seeds, training, replicates)
+        best = None
+        if training.patience:
+            untried = np.full(count, np.inf, np.float32), np.zeros(count, np.int32)
+            best = Best(_on_host(state.variables), *untried)
+        snapshots = tuple(_on_host(state.variables) for _ in training.keep_epochs)
+        return Flight(state, np.zeros((count, self.steps), np.float32), snapshots, best)
+
+    def is_over(self, flight: Flight) -> bool:
+        last_epoch = int(self._last_epoch(flight).max())
+        return flight.position >= self.training.steps(self.images, last_epoch)
+
+    def advance(
+        self, flight: Flight, until: int, on_steps: Callable[[int], None] = lambda steps: None
+    ) -> Flight:
+        """Trains up to the step `until`, unless every model stops before. Uses up `flight`.
+
+        The result is the same to the bit however the way there is cut into calls.
+        """
+        training = self.training
+        watched = range(1, training.epochs + 1) if training.patience else training.keep_epochs
+        ends = {training.steps(self.images, epoch): epoch for epoch in watched}
+        for stop in sorted({min(step, until, self.steps) for step in (*ends, until)}):
+            position = flight.position
+            if position < stop and not self.is_over(flight):
+                rows = self.rows[:, position:stop]
+                state, flight.losses[:, position:stop] = self.trainer.train(
+                    flight.state, rows, on_steps
+                )
+                flight = flight._replace(state=state)
+                if stop in ends:
+                    flight = self._after(ends[stop], flight)
+        return flight
+
+    def _after(self, epoch: int, flight: Flight) -> Flight:
+        training, variables = self.training, _on_host(flight.state.variables)
+        pairs = zip(training.keep_epochs, flight.snapshots, strict=True)
+        snapshots, best = tuple(variables if e == epoch else old for e, old in pairs), flight.best
+        if best and training.patience:
+            loss = self.trainer.loss(flight.state.variables, self.validation)
+            best = best.after(epoch, variables, loss, training.patience)
+        return flight._replace(snapshots=snapshots, best=best)
+
+    def _last_epoch(self, flight: Flight) -> NDArray[np.int32]:
+        """Each model's, unless it improves before then."""
+        most = np.full(len(flight.losses), self.training.epochs, np.int32)
+        if flight.best and self.training.patience:
+            return np.minimum(most, flight.best.epoch + self.training.patience)
+        return most
+
+    def land(self, flight: Flight) -> Landing:
+        last_epoch, best = self._last_epoch(flight), flight.best
+        epochs = best.epoch if best else last_epoch
+        bounds = [self.training.steps(self.images, e) for e in range(self.training.epochs + 1)]
+        pairs = zip(flight.losses, epochs, strict=True)
+        loss = np.array([losses[bounds[e - 1] : bounds[e]].mean() for losses, e in pairs])
+        return Landing(best.variables if best else flight.state.variables, epochs, loss, last_epoch)
