@@ -9,7 +9,7 @@ from photos import write_photo
 from PIL import Image
 
 from pipeline.data import image_cache
-from pipeline.data.decoding import UnreadableImage, central_square, read_image
+from pipeline.data.decoding import UnreadableImage, central_part, read_image
 from pipeline.data.image_cache import decode_all
 from pipeline.errors import InputError
 
@@ -43,7 +43,7 @@ def test_exif_rotation_is_applied(tmp_path):
 def test_a_wide_image_is_cropped_and_not_squashed():
     image = Image.new("RGB", (96, 16), "red")
     image.paste("blue", (32, 0, 64, 16))
-    assert central_square(image, 8).getcolors() == [(64, (0, 0, 255))]
+    assert central_part(image, 8, 8).getcolors() == [(64, (0, 0, 255))]
 
 
 @pytest.mark.parametrize("side", [12_000, 60_000])

@@ -55,8 +55,9 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def central_square(image: Image.Image, side: int) -> Image.Image:
-    return ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC)
+def central_part(image: Image.Image, height: int, width: int) -> Image.Image:
+    """The largest central part with these proportions, at this size."""
+    return ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
 
 
 def map_images(

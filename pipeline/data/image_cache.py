@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.data.decoding import UnreadableImage, central_square, map_images, read_image
+from pipeline.data.decoding import UnreadableImage, central_part, map_images, read_image
 from pipeline.errors import InputError
 from pipeline.files import cache_folder, publish
 
@@ -30,23 +30,26 @@ class Decoded:
     outcomes: list[int | str]  # per file, its row of pixels or why it has none
 
 
-def decode_all(folder: Path, files: list[str], side: int) -> Decoded:
-    if (size := len(files) * side * side * 3) > MOST_BYTES:
+def decode_all(folder: Path, files: list[str], size: int | tuple[int, int]) -> Decoded:
+    """`size` is a side, or a height and a width."""
+    height, width = sides = (size, size) if isinstance(size, int) else size
+    if (needed := len(files) * height * width * 3) > MOST_BYTES:
         raise InputError(
-            f"data.size: {len(files):,} images of {side}x{side} take {size / 2**30:,.0f} GiB, and "
-            f"at most {MOST_BYTES >> 30} GiB can be held. Use smaller or fewer images."
+            f"data.size: {len(files):,} images of {height}x{width} take "
+            f"{needed / 2**30:,.0f} GiB, and at most {MOST_BYTES >> 30} GiB can be held. "
+            "Use smaller or fewer images."
         )
     cache, root = cache_folder("images"), os.path.abspath(folder)
     paths = [os.path.join(root, file) for file in files]
-    pointer = cache / f"{_key(side, paths, list(map(_stamp, paths)))}.pointer"
+    pointer = cache / f"{_key(sides, paths, list(map(_stamp, paths)))}.pointer"
     with suppress(OSError, ValueError):  # absent or damaged: made again below
-        return _read_entry(cache / pointer.read_text(), side)
+        return _read_entry(cache / pointer.read_text(), sides)
 
-    entry = cache / _key(side, list(map_images(_content_hash, paths, "reading")))
+    entry = cache / _key(sides, list(map_images(_content_hash, paths, "reading")))
     try:
-        decoded = _read_entry(entry, side)
+        decoded = _read_entry(entry, sides)
     except (OSError, ValueError):
-        decoded = _decode(paths, side)
+        decoded = _decode(paths, sides)
         if not len(decoded.pixels):
             return decoded
         _write_entry(entry, decoded)
@@ -77,17 +80,17 @@ def _content_hash(path: str) -> str:
         return str(error)
 
 
-def _decode(paths: list[str], side: int) -> Decoded:
-    def square(path: str) -> NDArray[np.uint8] | str:
+def _decode(paths: list[str], sides: tuple[int, int]) -> Decoded:
+    def fitted(path: str) -> NDArray[np.uint8] | str:
         try:
-            return np.asarray(central_square(read_image(Path(path)), side))
+            return np.asarray(central_part(read_image(Path(path)), *sides))
         except UnreadableImage as error:
             return str(error)
 
-    pixels = np.empty((len(paths), side, side, 3), np.uint8)
+    pixels = np.empty((len(paths), *sides, 3), np.uint8)
     rows: dict[bytes, int] = {}
     outcomes: list[int | str] = []
-    for image in map_images(square, paths, "decoding"):
+    for image in map_images(fitted, paths, "decoding"):
         if isinstance(image, str):
             outcomes.append(image)
         else:
@@ -103,7 +106,7 @@ def _write_entry(entry: Path, decoded: Decoded) -> None:
     publish(entry.with_suffix(".json"), json.dumps(index).encode())
 
 
-def _read_entry(entry: Path, side: int) -> Decoded:
+def _read_entry(entry: Path, sides: tuple[int, int]) -> Decoded:
     count, digest, outcomes = json.loads(entry.with_suffix(".json").read_bytes())
-    pixels = np.memmap(entry.with_suffix(".rgb"), np.uint8, "r").reshape(count, side, side, 3)
+    pixels = np.memmap(entry.with_suffix(".rgb"), np.uint8, "r").reshape(count, *sides, 3)
     return Decoded(np.asarray(pixels), digest, outcomes)
