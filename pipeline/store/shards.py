@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from pipeline.store.layer_statistics import LAYERS, layer_statistics
+
 Tensors = dict[str, NDArray[np.float32]]  # by column name, each [models, ...]
 
 MODELS = pa.schema(
@@ -35,6 +37,7 @@ MODELS = pa.schema(
         "weight_decay": pa.float64(),
         "optimiser": pa.string(),
         "epochs": pa.int64(),  # those really trained, which early stopping makes fewer
+        "file": pa.string(),  # that it was imported from
     }
 )
 SNAPSHOTS = pa.schema({"model_id": pa.string(), "sweep": pa.string(), "epoch": pa.int64()})
@@ -47,6 +50,7 @@ def shard_bytes(
 ) -> bytes:
     """The file's content, read back once to be sure of it. `schema` describes `models`."""
     table = pa.Table.from_pylist(models, schema)
+    table = table.append_column(LAYERS, layer_statistics(tensors, len(models)))
     for name, tensor in tensors.items():
         column = pa.FixedSizeListArray.from_arrays(tensor.ravel(), math.prod(tensor.shape[1:]))
         table = table.append_column(name, column)
@@ -85,7 +89,11 @@ def read_tensors(source: Any, names: Iterable[str] | None = None) -> Tensors:
     file = open_parquet(source)
     shapes = tensor_shapes(file.schema_arrow)
     table = file.read(list(shapes if names is None else names))
-    return {
-        name: column.combine_chunks().flatten().to_numpy().reshape(-1, *shapes[name])
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    }
+    return {name: stacked(table[name], shapes[name]) for name in table.column_names}
+
+
+def stacked(column: pa.ChunkedArray, shape: Iterable[int]) -> NDArray[np.float32]:
+    """[models, ...], with no copy if the column is of one row group."""
+    lists = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    values: NDArray[np.float32] = lists.flatten().to_numpy()
+    return values.reshape(len(lists), *shape)

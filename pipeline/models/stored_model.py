@@ -1,0 +1,82 @@
+"""One model from the store, ready to call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pipeline.errors import InputError
+from pipeline.models.blueprint import Blueprint
+from pipeline.models.tensors import nested
+
+_PIXELS_AT_ONCE = 2**19  # which bounds the feature maps, and the number of programs compiled
+
+
+@dataclass(frozen=True, eq=False)
+class StoredModel:
+    metadata: dict[str, Any]  # its row of `models`
+    weights: dict[str, NDArray[np.float32]] = field(repr=False)
+    blueprint: Blueprint = field(repr=False)
+
+    @property
+    def id(self) -> str:
+        return str(self.metadata["model_id"])
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """In the order of the logits."""
+        return self.blueprint.classes
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
+        return self.blueprint.image
+
+    def __call__(self, images: ArrayLike) -> NDArray[np.float32]:
+        """Logits for [..., height, width, channels], as uint8 or as floats in [0, 1]."""
+        pixels = np.asarray(images)
+        if pixels.shape[-3:] != self.image_shape:
+            raise InputError(
+                f"{self.id} takes images of {self.image_shape} (height, width, channels), and "
+                f"these have the shape {pixels.shape}."
+            )
+        is_float = pixels.dtype.kind == "f"
+        top = 1 if is_float else 255
+        if pixels.dtype.kind not in "uif" or (
+            pixels.size and not 0 <= pixels.min() <= pixels.max() <= top
+        ):
+            raise InputError("images must be whole numbers from 0 to 255, or floats from 0 to 1.")
+        flat, forward = pixels.reshape(-1, *self.image_shape), _forward(self.blueprint)
+        logits = np.empty((len(flat), len(self.classes)), np.float32)
+        at_once = max(1, _PIXELS_AT_ONCE // (self.image_shape[0] * self.image_shape[1]))
+        for first in range(0, len(flat), at_once):
+            some = flat[first : first + at_once].astype(np.float32) * (255 / top)
+            logits[first : first + at_once] = forward(nested(self.weights), some)
+        return logits.reshape(*pixels.shape[:-3], len(self.classes))
+
+    def torch(self) -> Any:
+        """A PyTorch module, for floats in [0, 1] as [images, channels, height, width]."""
+        from pipeline.models.torch_network import TorchNetwork
+
+        return TorchNetwork(self.blueprint, self.weights)
+
+
+@cache
+def _forward(blueprint: Blueprint) -> Callable[[Any, Any], Any]:
+    """JAX loads at the first call, and all models of a sweep share what it compiles."""
+    import jax
+
+    from pipeline.models.networks import build_network
+
+    network = build_network(blueprint.architecture, len(blueprint.classes))
+
+    @jax.jit
+    def logits(variables: Any, pixels: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            readout: Any = network.apply(variables, pixels)
+        return readout.logits
+
+    return logits
