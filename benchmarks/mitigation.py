@@ -1,6 +1,7 @@
 """The figures of docs/fairness.md. Run from the project's root:
 
 python -m benchmarks.mitigation simulated
+python -m benchmarks.mitigation noisier
 python -m benchmarks.mitigation emotion fairface_val_emotion.csv
 python -m benchmarks.mitigation income income.csv
 python -m benchmarks.mitigation binary [income.csv]
@@ -18,6 +19,7 @@ import numpy as np
 import pyarrow.csv
 
 import biaszoo
+from benchmarks.least_gap import least_gap
 from benchmarks.simulated_tables import SCENARIOS, as_table, simulate
 from detectors.correction import split
 from detectors.rates import Constraint, Tally, Truth
@@ -47,6 +49,23 @@ def simulated():
         change = min(f.changes["calibrated"].accuracy.value for f in fits)
         rows.append([scenario, *_means(fits), f"{ratio:.2f}", f"{100 * change:+.1f} points"])
     print(aligned(rows))
+
+
+def noisier():
+    """Each table of the last scenario, beside the least gap that a point of accuracy can buy."""
+    rows = [["seed", "quarter of paper", "gap", "least possible", "widest class: paper", "gap"]]
+    for seed in range(10):
+        table = simulate(500_000, seed, SCENARIOS[2])
+        stages = biaszoo.fit_mitigation(as_table(*table), **COLUMNS).stages
+        paper, ours = stages["paper"], stages["gap"]
+        least = least_gap(*table, stages["calibrated"].accuracy.value - 0.01)
+        widest = [
+            max(gap.value for gap in stage.true_positive_rate.gap_by_class.values())
+            for stage in (paper, ours)
+        ]
+        rows.append([seed, paper.gap.value / 4, ours.gap.value, least, *widest])
+    rows.append(["mean", *np.mean(rows[1:], 0)[1:]])
+    print(aligned([rows[0], *([row[0], *(f"{x:.3f}" for x in row[1:])] for row in rows[1:])]))
 
 
 def emotion(path):
@@ -140,7 +159,9 @@ def write(path, rows):
 
 
 if __name__ == "__main__":
-    benchmarks = {f.__name__: f for f in (simulated, emotion, income, binary, scale, write)}
+    benchmarks = {
+        f.__name__: f for f in (simulated, noisier, emotion, income, binary, scale, write)
+    }
     if sys.argv[1:2] and sys.argv[1] in benchmarks:
         benchmarks[sys.argv[1]](*sys.argv[2:])
     else:

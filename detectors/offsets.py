@@ -1,8 +1,10 @@
 """Offsets to each group's log-probabilities, fitted on the gap itself.
 
-The loss is the number of wrong answers, plus a penalty times each rate's squared distance from its
-class's mean over groups. Taking the largest score has no gradient, so a cold softmax stands in for
-it. Raising the penalty step by step traces the curve from accuracy to fairness.
+The loss is the share of wrong answers, plus a penalty times each rate's distance from its class's
+centre; with two or three groups those distances add up to the gap. Near 0, where sampling noise
+decides, a distance counts by its square, as in Huber's loss. Taking the largest score has no
+gradient, so a cold softmax stands in for it. Raising the penalty step by step traces the curve from
+accuracy to fairness.
 """
 
 import numpy as np
@@ -11,8 +13,21 @@ from scipy.optimize import minimize
 from detectors.arrays import Floats
 from detectors.rates import CONSTRAINTS, Constraint, Tally, Truth
 
-_PENALTIES = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
-_TRUST = 4.0  # a rate from n rows bears a penalty of at most this times sqrt(n): the rest is noise
+_PENALTIES = (
+    0.02,
+    0.05,
+    0.1,
+    0.2,
+    0.35,
+    0.5,
+    0.7,
+    1,
+    2,
+    4,
+)  # in points of accuracy per point of gap
+_SHARPNESS = 512  # of the square near 0, per row and unit of penalty
+_TRUST = 8.0  # but for a rate from n rows at most this times sqrt(n): the rest is noise
+_RECENTRINGS = 30
 _RIDGE = 20.0  # in wrong answers; keeps a small group's offsets near 0
 _WARMTH = 2.0
 _STEPS = 40
@@ -30,6 +45,16 @@ def offset_path(
         found = minimize(loss, found, (penalty,), jac=True, method="L-BFGS-B", options=options).x
         path.append(loss.offsets(found))
     return path
+
+
+def _spread(rates: Floats, curvatures: Floats, steepest: float) -> tuple[float, Floats]:
+    """The pseudo-Huber loss around each class's best centre, and its derivatives by the rates."""
+    weights = curvatures
+    for _ in range(_RECENTRINGS):
+        distance = rates - (weights * rates).sum(0) / np.maximum(weights.sum(0), 1e-9)
+        bend = np.hypot(1, distance * curvatures / steepest)
+        weights = curvatures / bend
+    return float(np.sum(curvatures * distance**2 / (1 + bend))), weights * distance
 
 
 class _Loss:
@@ -83,11 +108,12 @@ class _Loss:
         by_selected, by_correct = np.zeros(tally.true.shape), -np.ones(tally.true.shape)
         for name in self._rates:
             hits, trials = tally.fraction(name)
-            strength = np.minimum(penalty, _TRUST * np.sqrt(trials)) * self._counted
-            rate, weight = hits / np.maximum(trials, 1e-9), strength * trials
-            distance = rate - (weight * rate).sum(0) / np.maximum(weight.sum(0), 1e-9)
-            value += np.sum(weight * distance**2)
-            by_hits = 2 * strength * distance
+            rows = np.maximum(trials, 1e-9)
+            sharpness = np.minimum(_SHARPNESS * penalty, _TRUST * np.sqrt(trials)) * self._counted
+            steepest = penalty * tally.true.sum() / self._counted.sum()
+            spread, by_rate = _spread(hits / rows, 2 * sharpness * trials, steepest)
+            value += spread
+            by_hits = by_rate / rows
             if name == "true_positive_rate":
                 by_correct += by_hits
             else:

@@ -15,11 +15,12 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 import biaszoo
+from benchmarks.least_gap import least_gap
 from benchmarks.simulated_tables import SCENARIOS, as_table, simulate
 from detectors import correction
 from detectors.offsets import _Loss
 from detectors.one_vs_rest import fit_one_vs_rest
-from detectors.rates import CONSTRAINTS, Constraint, Truth
+from detectors.rates import CONSTRAINTS, Constraint, Tally, Truth
 
 COLUMNS = {"label": "label", "group": "group", "scores": "pred_*"}
 OPTIONS = ["--label", "label", "--group", "group", "--scores", "pred_*"]
@@ -44,6 +45,15 @@ def test_a_quarter_of_the_papers_gap_for_at_most_one_point(scenario):
     assert gaps["gap"] <= gaps["paper"] / 4 < gaps["given"] / 4
     assert found.changes["calibrated"].accuracy.value >= -0.01
     assert not found.changes["paper"].within_noise
+
+
+def test_a_noisier_group_is_served_nearly_as_well_as_by_any_method():
+    scores, labels, groups = simulate(100_000, 232, SCENARIOS[2])
+    model = biaszoo.Mitigator().fit(scores, labels, sensitive_features=groups)
+    answers = model.predict(scores, sensitive_features=groups)
+    tally = Tally.of(Truth(labels, groups, (3, 5)), answers)
+    floor = least_gap(scores, labels, groups, tally.accuracy())
+    assert 0.01 < floor < Constraint("equal_opportunity").gap(tally) < floor + 0.015
 
 
 def test_no_worse_than_the_paper_on_real_emotions(real_data):
@@ -118,6 +128,7 @@ def test_the_knob_trades_accuracy_for_fairness():
     assert accuracies[0] > accuracies[1] > accuracies[2]
     assert fits[0].changes["calibrated"].accuracy.value > -0.012
     assert any("--max-cost" in note for note in fits[0].notes)
+    assert any("widens the gap in true-positive rate" in note for note in fits[2].notes)
 
 
 def test_sampling_a_large_table_keeps_its_proportions(monkeypatch):

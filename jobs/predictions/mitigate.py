@@ -7,7 +7,7 @@ from itertools import compress
 from detectors.arrays import Indices
 from detectors.correction import Correction, Fitting, split
 from detectors.rates import Constraint, Tally, Truth, change, constraint_gap, resample
-from jobs.predictions.findings import Change, Interval, Mitigation, Point, Stage
+from jobs.predictions.findings import Change, Interval, Mitigation, Point, Rates, Stage
 from jobs.predictions.fitting import MAX_COST, Aim, with_names
 from jobs.predictions.measures import named_rates, overall_accuracy
 from jobs.predictions.names import listed
@@ -93,6 +93,7 @@ def _fit_and_judge(
         )
     before, after = (Tally.of(truth, answers[name]) for name in ("given", aim.method))
     notes = table.notes + _scarce(table, fitted) + _sacrificed(before, after, table.classes.names)
+    notes += _widened(stages["given"].true_positive_rate, stages[aim.method].true_positive_rate)
     if stages[aim.method].gap.sign() and any(point.cost > aim.max_cost for point in points):
         notes.append("A gap remains. The curve shows what a larger --max-cost would leave of it.")
     if len(table.classes.names) == 2 and constraint == Constraint("equal_opportunity"):
@@ -146,6 +147,18 @@ def _scarce(table: Predictions, fitted: Indices) -> list[str]:
         f"{listed(compress(table.classes.names, scarce))}, too few to correct well. "
         "Merging rare classes or groups helps."
     ]
+
+
+def _widened(given: Rates, corrected: Rates) -> list[str]:
+    """A mean over classes can fall while one class's gap grows."""
+    wider = [
+        name
+        for name, gap in corrected.gap_by_class.items()
+        if (gap.low or 0) > (given.gap_by_class[name].high or 0)
+    ]
+    if not wider:
+        return []
+    return [f"The correction widens the gap in true-positive rate for {listed(wider)}."]
 
 
 def _sacrificed(given: Tally, corrected: Tally, classes: list[str]) -> list[str]:
