@@ -52,6 +52,16 @@ def group_effects(scores: Iterable[Floats], truth: Truth, reference: int, method
     return Effects(*np.stack(columns, -1))
 
 
+def paper_regression(score: Floats, truth: Truth, place: int) -> Effects:
+    """All of equation 1 for one class: the intercept, each group but the first, and the class."""
+    filled = np.flatnonzero(truth.sizes())
+    groups, labels = np.unravel_index(filled, truth.shape)
+    in_group = groups[:, None] == np.arange(1, truth.shape[0])
+    terms = np.column_stack([np.ones(len(filled)), in_group, labels == place])
+    sizes, sums, squares = (truth.sizes(weights=score**power).flat[filled] for power in range(3))
+    return Effects(*_Design(terms, terms[:, :0], sizes).regress(sums, squares, robust=False))
+
+
 class _Design:
     """Least squares with one row for each cell."""
 

@@ -208,6 +208,11 @@ def test_bad_training_settings_are_refused(sweep, settings, cause):
         biaszoo.plan(sweep, overrides={"training": settings})
 
 
+def test_level_4_refuses_models_that_stop_early(sweep):
+    with pytest.raises(biaszoo.InputError, match="how long each family trained"):
+        biaszoo.plan(sweep, overrides={"training.patience": 2})
+
+
 def test_dropout_needs_a_layer_to_follow(sweep):
     with pytest.raises(biaszoo.InputError, match="this model has none"):
         biaszoo.plan(sweep, overrides={"model": "face-resnet", "training.dropout": [0, 0.5]})

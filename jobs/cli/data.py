@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
 from jobs.cli.left_out import left_out_text
+from jobs.reports.text import aligned
 
 
 def add_commands(commands: Commands) -> None:
@@ -31,6 +32,35 @@ def add_commands(commands: Commands) -> None:
         help="of several faces take the largest, instead of leaving the photograph out",
     )
     add_json_option(align)
+
+    label = add_command(tasks, "label", _label, store=False)
+    add = label.add_argument
+    add("images", metavar="IMAGES", help="a manifest, or a folder")
+    add("--source", choices=("fairface", "diveface", "utkface"), help="the folder's layout, if any")
+    add("--model", required=True, metavar="FILE", help="a classifier: .onnx, .keras or .h5")
+    add("--classes", required=True, metavar="A,B,C", help="the model's, in its outputs' order")
+    add("--scaling", required=True, help="of pixels: unit, signed, bytes, imagenet or MEAN/STD")
+    add("--to", required=True, metavar="MANIFEST", help="a CSV, TSV, Parquet or xlsx file")
+    add("--column", default="label", metavar="NAME", help="for the labels (default: label)")
+    add("--size", type=int, metavar="PIXELS", help="the images' side, if the model leaves it open")
+    add("--channels", choices=("rgb", "bgr", "grey"), help="(default: rgb, or grey if it has one)")
+    add("--output", metavar="NAME", help="the class scores, if the model has several outputs")
+    add_json_option(label)
+
+
+def _label(arguments: Arguments) -> None:
+    """Label images with a pretrained classifier, and write a manifest marked model-labelled."""
+    from jobs.label import label
+
+    options = {k: v for k, v in vars(arguments).items() if k not in ("command", "json")}
+    done = label(**options | {"classes": arguments.classes.split(",")})
+    if arguments.json:
+        print_json(asdict(done))
+        return
+    if done.left_out:
+        print(left_out_text(done.left_out), end="\n\n")
+    print(aligned([[arguments.column, "images"], *map(list, done.counts.items())]), end="\n\n")
+    print(f"{done.manifest} lists {sum(done.counts.values()):,} images, {done.origin}.")
 
 
 def _align(arguments: Arguments) -> None:

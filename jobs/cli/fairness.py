@@ -101,7 +101,8 @@ def _options(arguments: Arguments) -> dict[str, Any]:
 
 def _fairness(arguments: Arguments) -> None:
     """Measure a classifier's bias from a table of its predictions."""
-    from jobs.reports.fairness_sections import as_text, fairness_sections
+    from jobs.reports.fairness_sections import fairness_sections
+    from jobs.reports.sections import as_text
 
     found = biaszoo.fairness(**_options(arguments))
     if arguments.json:
@@ -112,7 +113,8 @@ def _fairness(arguments: Arguments) -> None:
 
 def _fit(arguments: Arguments) -> None:
     """Fit a correction, and show what it does on held-out rows."""
-    from jobs.reports.fairness_sections import as_text, mitigation_sections
+    from jobs.reports.fairness_sections import mitigation_sections
+    from jobs.reports.sections import as_text
 
     found = biaszoo.fit_mitigation(**_options(arguments))
     if arguments.json:

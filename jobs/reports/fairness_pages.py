@@ -8,12 +8,12 @@ from typing import Any
 from jobs.predictions.findings import Fairness, Mitigation, Rates
 from jobs.reports.fairness_sections import (
     STAGES,
-    Section,
     fairness_sections,
     gap_name,
     mitigation_sections,
 )
 from jobs.reports.page import Picture, group_colour, house_style, panels, picture, render
+from jobs.reports.sections import Section
 
 _MOST_GROUPS, _MOST_CLASSES = 8, 30  # that a figure can tell apart; the tables have them all
 _LONGEST_NAME = 24

@@ -1,12 +1,10 @@
 """The words and tables of a fairness or mitigation report, for the terminal and the page alike."""
 
-import textwrap
-from typing import NamedTuple
-
 from detectors.rates import CONSTRAINTS, RATES
 from jobs.predictions.findings import Change, Fairness, Interval, Mitigation, Rates
 from jobs.predictions.names import listed
-from jobs.reports.text import aligned, percent
+from jobs.reports.sections import Section
+from jobs.reports.text import percent
 
 STAGES = {
     "given": "as given",
@@ -20,20 +18,6 @@ RATE_WORDS = {
     "selection_rate": ("selection rate", "all rows that were given the class, rightly or not"),
 }
 _MOST_CLASSES_ACROSS = 30
-
-
-class Section(NamedTuple):
-    heading: str
-    text: str
-    rows: list[list[str]]  # the first is the header
-
-
-def as_text(sections: list[Section], notes: list[str]) -> str:
-    blocks = []
-    for heading, text, rows in sections:
-        blocks.append(textwrap.fill(f"{heading}. {text}", 100))
-        blocks.extend([aligned(rows)] if rows else [])
-    return "\n\n".join(blocks + [textwrap.fill(f"Note: {note}", 100) for note in notes])
 
 
 def fairness_sections(found: Fairness) -> list[Section]:
@@ -52,7 +36,7 @@ def fairness_sections(found: Fairness) -> list[Section]:
         (name, counted), rates = RATE_WORDS[rate], getattr(found, rate)
         text = f"The share of {counted}. The mean gap over classes is {_share(rates.gap)}."
         sections.append(Section(name.capitalize(), text, _rate_rows(rates)))
-    return [*sections, _causal(found), _confusion(found)]
+    return [*sections, causal_section(found), _confusion(found)]
 
 
 def _summary(found: Fairness) -> str:
@@ -83,7 +67,7 @@ def _rate_rows(rates: Rates) -> list[list[str]]:
     return list(map(list, zip(*rows, strict=True)))
 
 
-def _causal(found: Fairness) -> Section:
+def causal_section(found: Fairness) -> Section:
     forms = {"estimate": "+.4f", "t": ".2f", "p": ".3g", "p_holm": ".3g"}
     rows = [
         [row["class"], row["group"]]

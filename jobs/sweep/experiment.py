@@ -3,9 +3,11 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from jobs.sweep.families import wanted_cohorts
 from jobs.sweep.spec import Sweep, SweepSource, load_sweep
@@ -36,12 +38,22 @@ class Experiment:
     sweep: Sweep
     dataset: Dataset
     cohorts: tuple[Cohort, ...]
+    grouped: Dataset  # the same images in their own groups, even if `dataset` pools them
 
     @classmethod
     def load(cls, source: SweepSource, overrides: Mapping[str, Any] | None = None) -> "Experiment":
         sweep = load_sweep(source, overrides)
-        dataset = load_dataset(sweep.data)
-        return cls(sweep, dataset, tuple(wanted_cohorts(sweep, dataset)))
+        return cls.of(sweep, load_dataset(sweep.data))
+
+    @classmethod
+    def of(cls, sweep: Sweep, grouped: Dataset) -> "Experiment":
+        dataset = grouped
+        if sweep.population.pooled:
+            dataset = replace(grouped, groups=np.zeros_like(grouped.groups), group_names=("all",))
+        cohorts = tuple(wanted_cohorts(sweep, dataset))
+        if sweep.mitigation:
+            sweep.mitigation.check(grouped, sum(map(len, cohorts)))
+        return cls(sweep, dataset, cohorts, grouped)
 
     @property
     def classes(self) -> int:

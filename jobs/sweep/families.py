@@ -14,6 +14,7 @@ from pipeline.data.sampler import can_supply, most_images
 from pipeline.errors import InputError
 from pipeline.store.plans import UNBIASED, Cohort, Family
 
+POOLED = "pooled"
 _SLACK = 0.011  # so that 0.33 can stand for a third
 _MOST_IMAGES_SEEN = 100_000_000
 
@@ -105,6 +106,8 @@ def _check_supply(cohorts: list[Cohort], image_keys: dict[str, str], dataset: Da
 def _listed(sweep: Sweep, groups: tuple[str, ...]) -> list[tuple[str, ListedFamily]]:
     """The shorthands written out, each family with the key that it came from."""
     population, even, listed = sweep.population, 1 / len(groups), []
+    if population.pooled:
+        return [("population.pooled", ListedFamily(POOLED, {groups[0]: 1}, POOLED))]
     unbiased = population.unbiased
     if unbiased or (unbiased is None and (population.severities or not population.families)):
         family = ListedFamily(UNBIASED, dict.fromkeys(groups, even))

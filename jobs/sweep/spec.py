@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from jobs.sweep.mitigation_study import MitigationStudy
 from jobs.sweep.typed import build, options, parse_yaml, refusal
 from pipeline.data.sources import Data
 from pipeline.errors import InputError
@@ -44,6 +45,7 @@ class Population:
     models: Counts = field(default_factory=Counts)
     unbiased: Counts | bool | None = None
     families: tuple[ListedFamily, ...] = ()
+    pooled: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Sweep:
     population: Population = field(default_factory=Population)
     detectors: tuple[Detector, ...] = get_args(Detector)
     evaluation: Evaluation = field(default_factory=Evaluation)
+    mitigation: MitigationStudy | None = None
 
     @property
     def architecture(self) -> Architecture:
@@ -123,6 +126,12 @@ def _check(sweep: Sweep) -> None:
     if any(sweep.training.values("dropout")) and not sweep.architecture.dense:
         raise InputError(
             "training.dropout: dropout follows the hidden dense layers, and this model has none."
+        )
+    population = sweep.population
+    if population.pooled and (population.severities or population.families or population.unbiased):
+        raise InputError(
+            "population.pooled takes the groups as they come, so it cannot go with severities, "
+            "families or unbiased."
         )
     evaluation = sweep.evaluation
     check_range("evaluation.false_positive_rate", evaluation.false_positive_rate, 0.0001, 0.5)

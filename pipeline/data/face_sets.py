@@ -23,12 +23,14 @@ _UTKFACE_RACES = ("White", "Black", "Asian", "Indian", "Other")
 
 
 def read_fairface(folder: Path) -> Catalogue:
-    columns: dict[str, list[str]] = {name: [] for name in (*_FAIRFACE_COLUMNS, "split")}
-    for split in ("train", "val"):
-        rows = _fairface_rows(folder / f"fairface_label_{split}.csv")
-        for name in _FAIRFACE_COLUMNS:
-            columns[name] += [row[name].strip() for row in rows]
-        columns["split"] += [split] * len(rows)
+    """Columns that a user has added are read too, such as an emotion for each face."""
+    rows = [
+        {**row, "split": split}
+        for split in ("train", "val")
+        for row in _fairface_rows(folder / f"fairface_label_{split}.csv")
+    ]
+    names = dict.fromkeys([*_FAIRFACE_COLUMNS, *(name for row in rows for name in row if name)])
+    columns = {name: [row.get(name, "").strip() for row in rows] for name in names}
     return Catalogue(folder, columns.pop("file"), columns)
 
 
@@ -41,7 +43,8 @@ def _fairface_rows(path: Path) -> list[dict[str, str]]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             reader = csv.DictReader(file, restval="")
-            if not set(_FAIRFACE_COLUMNS) <= set(reader.fieldnames or ()):
+            reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or ()]
+            if not set(_FAIRFACE_COLUMNS) <= set(reader.fieldnames):
                 raise InputError(f"{path} must begin with the line {','.join(_FAIRFACE_COLUMNS)}.")
             return list(reader)
     except (UnicodeDecodeError, csv.Error) as error:

@@ -1,6 +1,6 @@
 """The `data` section of a sweep file, and the images that it names."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +14,7 @@ from pipeline.data.splits import Split
 from pipeline.errors import InputError
 
 SIDES = range(8, 1025)
-_FACE_SETS = {"fairface": read_fairface, "diveface": read_diveface, "utkface": read_utkface}
+FACE_SETS = {"fairface": read_fairface, "diveface": read_diveface, "utkface": read_utkface}
 _PHOTO_KEYS = ("label", "group", "classes", "groups", "size", "split")
 
 
@@ -57,8 +57,9 @@ def _digits(data: Data) -> Dataset:
 def _photos(data: Data) -> Dataset:
     if data.size not in SIDES:
         raise InputError(f"data.size: {data.size} must be from {SIDES[0]} to {SIDES[-1]:,} pixels.")
-    catalogue, is_faces = _catalogue(data), data.source in _FACE_SETS
-    labels = catalogue.column("data.label", data.label or ("gender" if is_faces else "label"))
+    catalogue, is_faces = _catalogue(data), data.source in FACE_SETS
+    label = data.label or ("gender" if is_faces else "label")
+    labels = catalogue.column("data.label", label)
     column = data.group or ("race" if is_faces else "group")
     merges: Merges | None = data.groups
     if column in catalogue.columns or data.group or data.groups:
@@ -67,13 +68,20 @@ def _photos(data: Data) -> Dataset:
         groups = ["all"] * len(labels)
     if merges is None and is_faces and column.lower() == "race":
         merges = narrowed(ETHNIC_GROUPS, groups)
-    return load_photos(
+    dataset = load_photos(
         catalogue,
         Annotation(labels, categories("data.classes", labels, data.classes)),
         Annotation(groups, categories("data.groups", groups, merges)),
         data.size,
         data.split,
     )
+    origins = catalogue.columns.get(origin_column(label).lower(), [])
+    return replace(dataset, origins=tuple(dict.fromkeys(filter(None, origins))))
+
+
+def origin_column(label: str) -> str:
+    """The column in which `biaszoo data label` says where its labels come from."""
+    return f"{label}_source"
 
 
 def _catalogue(data: Data) -> Catalogue:
@@ -90,4 +98,4 @@ def _catalogue(data: Data) -> Catalogue:
         return read_manifest(data.path)
     if not data.path.is_dir():
         raise InputError(f"data.path: {data.path} is not a folder. Unpack an archive first.")
-    return _FACE_SETS[data.source](data.path)
+    return FACE_SETS[data.source](data.path)
