@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from detectors.ranks import rank_tests as rank_tests
     from jobs.align import align as align
+    from jobs.evaluation.saved_detectors import weight_detectors as weight_detectors
     from jobs.predictions.apply import apply_mitigation as apply_mitigation
     from jobs.predictions.estimator import Mitigator as Mitigator
     from jobs.predictions.fairness import fairness as fairness
@@ -36,6 +37,7 @@ _HOMES = {
     "report": "jobs.reports.report",
     "run": "jobs.run",
     "status": "jobs.sweep.status",
+    "weight_detectors": "jobs.evaluation.saved_detectors",
 }
 
 

@@ -24,7 +24,7 @@ from pipeline.training.settings import Training
 
 PEER_WIDTHS = {  # by device: the models that a peer trains at once
     "gpu": {"mnist-cnn": (256, 1024), "face-cnn": (8, 32), "other-cnn": (256,)},
-    "cpu": {"mnist-cnn": (2, 4, 8), "face-cnn": (2,), "other-cnn": (2, 4)},
+    "cpu": {"mnist-cnn": (4, 8, 16), "face-cnn": (2,), "other-cnn": (2, 4)},
 }
 PEER_WIDTHS["gpu"] |= {"face-resnet": (8,), "emotion-cnn": (8,)}
 ROWS = (*WORKLOADS, "sweep", "scoring", "ranking", "memory")
@@ -128,7 +128,7 @@ class Benchmark:
         command = [sys.executable, "-m", "biaszoo", "run", "mnist-paper"]
         command += ["--store", self.folder / "store"]
         command += [] if importlib.util.find_spec("ray") else ["--in-process"]
-        settings = {"name": name, "data.path": self.digits, "detectors": "[]"}
+        settings = {"name": name, "data.path": self.digits, "detectors": "[]", "evaluation": "{}"}
         settings["population"] = f"{{models: {{train: {models}, test: 0}}}}"
         command += [f"--set={key}={value}" for key, value in settings.items()]
         environment = os.environ | {"XDG_CACHE_HOME": str(self.folder / name)}

@@ -35,7 +35,7 @@ def main():
         "unbiased": True,
         "families": [{"name": "IV-red", "shares": {"red": 0.6, "green": 0.2, "blue": 0.2}}],
     }
-    shared = {"data.path": options.mnist, "population": population}
+    shared = {"data.path": options.mnist, "population": population, "evaluation": {}}
     shared["detectors"] = ["space", "activation"]
     with tempfile.TemporaryDirectory() as store:
         for precision in PRECISIONS:

@@ -60,11 +60,12 @@ def plain_vmap(name, width, precision):
 
 
 def scoring(digits, weights, threads):
-    scorer = Scorer(Experiment.load("mnist-paper", {"data.path": digits}))
+    scorer = Scorer(Experiment.load("mnist-paper", {"data.path": digits, "evaluation": {}}))
 
     def score(model):
         _kolmogorov_tail.cache_clear()  # or the repeated models' p-values would cost nothing
-        assert len(scorer.findings(nested(model), ("space", "activation"))) == 2
+        reading = scorer.read(nested(model))
+        assert all([reading.findings("space"), reading.findings("activation")])
 
     return threaded(score, weights, threads)
 

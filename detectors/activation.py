@@ -23,4 +23,6 @@ def peak_activations(means: Sequence[Array]) -> Array:
 def activation_findings(peaks: NDArray[np.float32], images: Images) -> dict[str, Finding]:
     """Equations 9 and 10 at the last convolution."""
     finding = largest_gap(peaks[:, -1], images, "mann_whitney")
-    return {"last_layer": replace(finding, curve=Curve("by_layer", images.group_means(peaks)))}
+    return {
+        "last_layer": replace(finding, curve=Curve("by_layer", images.resampled_means(peaks)[0]))
+    }

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from detectors.arrays import Floats, Indices
 
@@ -51,6 +52,13 @@ class Images:
             np.vstack([np.ones(count), draws]),
         )
 
+    @classmethod
+    def matched(cls, labels: NDArray[np.integer], groups: int) -> "Images":
+        """The same images in each group in turn. A resample keeps their copies together."""
+        one = cls.of(labels, np.zeros(len(labels), np.intp))
+        members = np.arange(groups).repeat(len(labels))
+        return cls(np.tile(one.labels, groups), members, np.tile(one.folds, groups), one.draws)
+
     @property
     def group_count(self) -> int:
         return int(self.groups.max()) + 1
@@ -62,7 +70,11 @@ class Images:
         per_fold = np.bincount(index, weights, self.draws.shape[1] * cells).reshape(-1, cells)
         return np.asarray(self.draws @ per_fold).reshape(-1, self.group_count, count)
 
-    def group_means(self, values: NDArray[np.float32]) -> Floats:
-        """[images, columns] to [groups, columns]."""
-        members = self.groups == np.arange(self.group_count)[:, None]
-        return np.asarray((members / members.sum(1, keepdims=True)) @ values)
+    def resampled_means(self, values: NDArray[np.floating]) -> Floats:
+        """[images, columns] to [1 + RESAMPLES, groups, columns]."""
+        count, folds = len(self.groups), self.draws.shape[1]
+        cells = self.folds * self.group_count + self.groups
+        members = sparse.csc_array((np.ones(count), cells, np.arange(count + 1)))
+        sums = self.draws @ (members @ values).reshape(folds, -1)
+        sizes = self.tally(np.zeros(count, np.intp), 1)
+        return np.asarray(sums.reshape(*sizes.shape[:2], -1) / sizes)

@@ -1,4 +1,4 @@
-"""The `count` smallest integers of each row, the largest of them last."""
+"""The `count` smallest integers of each row, in order."""
 
 from functools import partial
 
@@ -13,7 +13,7 @@ _STRANDS = 10
 
 def smallest_on_host(rows: Array, count: int) -> NDArray[np.int32]:
     """NumPy's vectorised selection is many times faster than XLA's on a CPU."""
-    return np.partition(np.asarray(rows), count - 1, 1)[:, :count].copy()
+    return np.sort(np.partition(np.asarray(rows), count - 1, 1)[:, :count])
 
 
 @partial(jax.jit, static_argnames="count")

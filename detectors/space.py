@@ -6,6 +6,7 @@ model's p_i round to 1, so this works with their log-odds, which have the same o
 
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from detectors.images import Images
 from detectors.selection import smallest_on_device, smallest_on_host
 
 VARIANTS = ("all_points", "neighbours")  # what p_i is normalised over
-ECDF_POINTS = np.arange(-10, 61, 2)  # log-odds
+ECDF_POINTS = np.array([-16, -8, -4, -2, -1, 0, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64])
 
 _CPU_BLOCK, _GPU_BLOCK = 2**20, 2**27  # distances at a time
 
@@ -50,17 +51,32 @@ def _log_mass_beyond(keys: Array, nearest: Array) -> Array:
     return jnp.where(total > 0, jnp.log(total) - _distances(closest)[:, 0], -jnp.inf)
 
 
-@jax.jit
-def _log_odds(neighbours: Array, beyond: Array) -> Array:
+@partial(jax.jit, static_argnames="count")
+def _log_odds(nearest: Array, beyond: Array, count: int) -> Array:
     """Equation 2, against all other points and against the other neighbours."""
+    neighbours, others = jnp.split(nearest, [count], 1)
+    beyond = jax.nn.logsumexp(jnp.column_stack([-_distances(others), beyond]), 1)
     same = (neighbours & 1) == 1
     kin = jax.nn.logsumexp(-_distances(neighbours), 1, where=same)
     strangers = jax.nn.logsumexp(-_distances(neighbours), 1, where=~same)
     return jnp.stack([kin - jnp.logaddexp(strangers, beyond), kin - strangers])
 
 
+class Neighbourhoods(NamedTuple):
+    nearest: Any  # each point's keys, [points, neighbours], in order
+    beyond: Any  # the log of its affinity to all the rest
+
+    def log_odds(self, neighbours: int) -> NDArray[np.float32]:
+        """log(p_i / (1 - p_i)), [variants, points], for as many neighbours as are held or fewer."""
+        return np.asarray(_log_odds(self.nearest, self.beyond, neighbours))
+
+
 def neighbour_log_odds(embeddings: Array, labels: Array, neighbours: int) -> NDArray[np.float32]:
-    """log(p_i / (1 - p_i)), [variants, points]. Memory grows with the points, not their square."""
+    return neighbourhoods(embeddings, labels, neighbours).log_odds(neighbours)
+
+
+def neighbourhoods(embeddings: Array, labels: Array, neighbours: int) -> Neighbourhoods:
+    """Memory grows with the points, not their square."""
     count, on_cpu = len(embeddings), jax.default_backend() == "cpu"
     points = embeddings - embeddings.mean(0)  # smaller norms lose less to cancellation
     norms = (points * points).sum(1)
@@ -73,7 +89,7 @@ def neighbour_log_odds(embeddings: Array, labels: Array, neighbours: int) -> NDA
         near.append(nearest)
         beyond.append(_log_mass_beyond(keys, nearest))
     join = np.concatenate if on_cpu else jnp.concatenate
-    return np.asarray(_log_odds(join(near)[:count, :-1], join(beyond)[:count]))
+    return Neighbourhoods(join(near)[:count, :-1], join(beyond)[:count])
 
 
 def first_twins(embeddings: NDArray[np.float32], labels: NDArray[np.integer]) -> NDArray[np.intp]:
@@ -91,9 +107,8 @@ def space_findings(log_odds: NDArray[np.float32], images: Images) -> dict[str, F
     """Equations 3 and 5: the largest KS distance between two groups' p_i."""
     findings = {}
     for variant, values in zip(VARIANTS, log_odds, strict=True):
-        counts = images.tally(np.searchsorted(ECDF_POINTS, values), len(ECDF_POINTS) + 1)[0].cumsum(
-            -1
-        )
+        bins = np.searchsorted(ECDF_POINTS, values)
+        counts = images.tally(bins, len(ECDF_POINTS) + 1)[0].cumsum(-1)
         ecdf = counts[:, :-1] / counts[:, -1:]
         findings[variant] = replace(largest_gap(values, images, "ks"), curve=Curve("ecdf", ecdf))
     return findings

@@ -1,10 +1,9 @@
 """Level 4, WeightBias: a network that reads another's convolution filters and names its bias."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,56 +11,99 @@ import optax
 from jax import Array
 from numpy.typing import NDArray
 
-Filters = Sequence[NDArray[np.floating]]  # per layer [models, height, width, channels, filters]
+from detectors.arrays import Indices
+from detectors.weight_blocks import PaperNetwork
+from detectors.weight_symmetric import SymmetricNetwork
 
-_BATCH = 64
-_FEWEST_STEPS = 300
-_READ_AT_ONCE = 1024
+_BATCH = 32
+_READ_AT_ONCE = 64
+_OPTIMISER = optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(0.05))
 
 
-class DxdMax(nn.Module):
-    """Per layer, a convolution as large as a filter, then the maximum over the layer's filters."""
+class Filters(NamedTuple):
+    """What a detector sees of some models."""
 
+    layers: list[Any]  # each [models, height, width, channels, filters]
+    bias: Any  # the first layer's, [models, filters]
+
+
+@dataclass(frozen=True)
+class Design:
+    block: str
     classes: int
     width: int
 
-    @nn.compact
-    def __call__(self, layers: Sequence[Array], train: bool = False) -> Array:
-        pooled = []
-        for filters in layers:  # [models, filters, values]
-            x = nn.relu(nn.Dense(self.width)(filters))
-            pooled.append(nn.Dropout(0.1, deterministic=not train)(x).max(1))
-        return nn.Dense(self.classes)(jnp.concatenate(pooled, -1))
+    @property
+    def network(self) -> PaperNetwork | SymmetricNetwork:
+        if self.block == "symmetric":
+            return SymmetricNetwork(self.classes, self.width)
+        return PaperNetwork(self.block, self.classes, self.width)
+
+    def rates(self, steps: int) -> NDArray[np.float32]:
+        """One per step. The peak and the fewest steps were chosen on models of their own."""
+        peak, fewest = (0.01, 300) if self.block == "symmetric" else (0.03, 2000)
+        steps = max(steps, fewest)
+        schedule = optax.warmup_cosine_decay_schedule(0, peak, steps // 20, steps)
+        return np.asarray(schedule(np.arange(steps)))
 
 
+@dataclass(frozen=True)
 class WeightDetector:
-    """Fitted on construction, with every class drawn equally often."""
-
-    def __init__(
-        self, filters: Filters, labels: NDArray[np.intp], width: int, epochs: int, seed: int
-    ) -> None:
-        self._network = DxdMax(int(labels.max()) + 1, width)
-        sample = slice(None, None, -(-len(labels) // _READ_AT_ONCE))
-        self._scales = [np.float32(layer[sample].std(dtype=np.float32) or 1) for layer in filters]
-        steps = max(_FEWEST_STEPS, epochs * len(labels) // _BATCH)
-        chances = 1 / np.bincount(labels)[labels]
-        rows = np.random.default_rng(seed).choice(
-            len(labels), (steps, _BATCH), p=chances / chances.sum()
-        )
-        self._params = _fit(
-            self._network, filters, self._scales, labels, rows, jax.random.key(seed)
-        )
+    design: Design
+    params: Any
+    scales: NDArray[np.float32]  # each layer's standard deviation
 
     def probabilities(self, filters: Filters) -> NDArray[np.float32]:
         """[models, classes]."""
-        chunks = (
-            [layer[first : first + _READ_AT_ONCE] for layer in filters]
-            for first in range(0, len(filters[0]), _READ_AT_ONCE)
+        count, filters = len(filters.bias), jax.device_put(filters)
+        rows = np.pad(np.arange(count), (0, -count % _READ_AT_ONCE)).reshape(-1, _READ_AT_ONCE)
+        read = [_read(self.design, self.params, _batch(filters, self.scales, r)) for r in rows]
+        return np.concatenate(read)[:count]
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A detector in training. It takes its models a part at a time, so they need not fit memory."""
+
+    detector: WeightDetector
+    moments: Any
+    rates: NDArray[np.float32]  # of the steps still to take
+    seed: int
+
+    @classmethod
+    def start(
+        cls, design: Design, sample: Filters, models: int, epochs: int, seed: int
+    ) -> "Learner":
+        """For `models` in all, of which `sample` are some."""
+        spreads = [
+            layer[:: -(-len(layer) // 1024)].std(dtype=np.float32) for layer in sample.layers
+        ]
+        scales = np.array([spread or 1 for spread in spreads], np.float32)
+        first = jax.tree.map(lambda x: x[:1], sample)
+        params, moments = _start(design, _batch(first, scales, np.zeros(1, int)), seed)
+        rates = design.rates(epochs * models // _BATCH)
+        return cls(WeightDetector(design, params, scales), moments, rates, seed)
+
+    def taught(self, filters: Filters, labels: Indices, parts_left: int = 1) -> "Learner":
+        """After an even share of the steps left, with every class drawn equally often."""
+        rates, rest = np.split(self.rates, [len(self.rates) // parts_left])
+        rng, chances = (
+            np.random.default_rng([self.seed, len(rest)]),
+            1 / np.bincount(labels)[labels],
         )
-        return np.concatenate([_read(self._network, self._params, c, self._scales) for c in chunks])
+        batches = rng.choice(len(labels), (len(rates), _BATCH), p=chances / chances.sum())
+        detector, filters = self.detector, jax.device_put(filters)
+        state = detector.params, self.moments
+        for rows, rate, seed in zip(
+            batches, rates, rng.integers(2**31, size=len(rates)), strict=True
+        ):
+            batch = _batch(filters, detector.scales, rows)
+            state = _step(detector.design, state, batch, labels[rows], rate, seed)
+        params, moments = jax.device_get(state)
+        return Learner(replace(detector, params=params), moments, rest, self.seed)
 
 
-def shuffled(labels: NDArray[np.intp], seed: int) -> NDArray[np.intp]:
+def shuffled(labels: Indices, seed: int) -> Indices:
     """Labels for the chance control, dealt so that each true class holds all of them evenly.
 
     A plain shuffle leaves each class a majority label, which a detector then learns.
@@ -72,42 +114,45 @@ def shuffled(labels: NDArray[np.intp], seed: int) -> NDArray[np.intp]:
     return dealt
 
 
-def _items(layers: Sequence[Array], scales: Sequence[Array]) -> list[Array]:
-    return [
-        layer.reshape(len(layer), -1, layer.shape[-1]).swapaxes(1, 2).astype(jnp.float32) / scale
-        for layer, scale in zip(layers, scales, strict=True)
+@jax.jit
+def _batch(filters: Filters, scales: Array, rows: Array) -> Filters:
+    """Scaled, and each layer as [models, filters, positions, channels].
+
+    Apart from the step, which is slow to compile and so must not depend on the number of models.
+    """
+    layers = [
+        layer[rows].reshape(len(rows), -1, *layer.shape[-2:]).transpose(0, 3, 1, 2) / scale
+        for layer, scale in zip(filters.layers, scales, strict=True)
     ]
+    return Filters(layers, filters.bias[rows] / scales[0])
 
 
 @partial(jax.jit, static_argnums=0)
-def _read(network: DxdMax, params: Any, layers: list[Array], scales: list[Array]) -> Array:
-    return nn.softmax(jnp.asarray(network.apply(params, _items(layers, scales))))
+def _start(design: Design, one: Filters, seed: Array) -> tuple[Any, Any]:
+    params = design.network.init(jax.random.key(seed), *jax.tree.map(lambda x: x[0], one), False)
+    return params, _OPTIMISER.init(params)
+
+
+def _logits(design: Design, params: Any, batch: Filters, key: Array | None = None) -> Array:
+    def one(model: Filters, key: Array | None) -> Array:
+        return jnp.asarray(design.network.apply(params, *model, key is not None, rngs=key))
+
+    return jax.vmap(one)(batch, None if key is None else jax.random.split(key, len(batch.bias)))
 
 
 @partial(jax.jit, static_argnums=0)
-def _fit(
-    network: DxdMax,
-    layers: list[Array],
-    scales: list[Array],
-    labels: Array,
-    rows: Array,
-    key: Array,
-) -> Any:
-    schedule = optax.warmup_cosine_decay_schedule(0, 1e-3, len(rows) // 20, len(rows))
-    optimiser = optax.adamw(schedule, weight_decay=0.05)
+def _read(design: Design, params: Any, batch: Filters) -> Array:
+    return jax.nn.softmax(_logits(design, params, batch))
 
-    def batch(rows: Array) -> list[Array]:
-        return _items([layer[rows] for layer in layers], scales)
 
-    def loss(params: Any, rows: Array, key: Array) -> Array:
-        logits = network.apply(params, batch(rows), True, rngs=key)
-        return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels[rows]))
+@partial(jax.jit, static_argnums=0)
+def _step(
+    design: Design, state: tuple[Any, Any], batch: Filters, labels: Array, rate: Array, seed: Array
+) -> tuple[Any, Any]:
+    def loss(params: Any) -> Array:
+        logits = _logits(design, params, batch, jax.random.key(seed))
+        return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
 
-    def step(state: tuple[Any, Any], inputs: tuple[Array, Array]) -> tuple[tuple[Any, Any], None]:
-        params, moments = state
-        updates, moments = optimiser.update(jax.grad(loss)(params, *inputs), moments, params)
-        return (optax.apply_updates(params, updates), moments), None
-
-    keys = jax.random.split(key, len(rows) + 1)
-    params = network.init(keys[0], batch(rows[0]))
-    return jax.lax.scan(step, (params, optimiser.init(params)), (rows, keys[1:]))[0][0]
+    params, moments = state
+    directions, moments = _OPTIMISER.update(jax.grad(loss)(params), moments, params)
+    return optax.tree.add_scale(params, -rate, directions), moments

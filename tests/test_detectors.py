@@ -10,8 +10,8 @@ from detectors.activation import activation_findings, peak_activations
 from detectors.finding import largest_gap
 from detectors.images import Images, equal_mix_rows
 from detectors.output import output_findings
+from detectors.spread import spread_finding
 from detectors.verdicts import Calibration, balanced_accuracy, models_needed, proportion, threshold
-from detectors.weights import WeightDetector, shuffled
 
 
 def clusters(seed, count, spread, classes=4):
@@ -185,14 +185,18 @@ def test_proportions_have_wilsons_interval():
     assert balanced_accuracy(np.array([0] * 9 + [1]), np.zeros(10, int)).value == 0.5
 
 
-def test_level_4_learns_a_planted_filter_and_not_shuffled_labels():
-    rng, labels = np.random.default_rng(0), np.arange(900) % 3
-    filters = rng.normal(size=(900, 3, 3, 2, 4)).astype(np.float16)
-    filters[np.arange(900), labels, :, :, rng.integers(4, size=900)] += 3
+def test_fewer_neighbours_come_from_the_same_search():
+    points, labels = clusters(0, 200, 1)
+    held = space.neighbourhoods(jnp.asarray(points), jnp.asarray(labels), 40)
+    assert special.expit(held.log_odds(7)) == pytest.approx(naive_p(points, labels, 7), abs=1e-4)
 
-    def accuracy(taught):
-        detector = WeightDetector([filters[:600]], taught, width=16, epochs=40, seed=0)
-        return np.mean(detector.probabilities([filters[600:]]).argmax(1) == labels[600:])
 
-    assert accuracy(labels[:600]) > 0.95
-    assert accuracy(shuffled(labels[:600], 0)) < 0.45
+def test_spread_measures_how_much_narrower_the_other_groups_are():
+    features = np.random.default_rng(0).normal(5, 1, (300, 6)).astype(np.float32)
+    images = Images.matched(np.arange(300) % 2, 3)
+    layers = [np.vstack([scale * features, features, scale * features + 9]) for scale in (0.9, 0.4)]
+    finding = spread_finding(layers, images)
+    assert (finding.statistic, finding.pair[0]) == (pytest.approx(1 - 0.6), 1)
+    assert np.ptp(finding.resampled) < 1e-5  # the copies of an image are redrawn together
+    constant = spread_finding([np.full((900, 2), 0.1, np.float32)], images)
+    assert (constant.statistic, constant.pair) == (pytest.approx(0, abs=1e-9), None)

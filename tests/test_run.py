@@ -74,7 +74,7 @@ def test_stored_weights_give_the_stored_numbers(copy):
     right = readout.logits.argmax(1) == dataset.labels[held_out]
     assert model["accuracy"] == pytest.approx(float(right.mean()), abs=0.02)
 
-    sql = f"from scores where model_id = '{model['model_id']}' and detector = 'activation'"
+    sql = f"from scores where model_id = '{model['model_id']}' and variant = 'last_layer'"
     (score,) = biaszoo.query(sql).to_pylist()
     peaks, groups = (
         readout.activations[-1].max(1),
@@ -117,9 +117,9 @@ def test_an_extension_trains_what_is_new_and_replaces_the_findings(copy):
     assert statistics.items() < snapshot(copy / "statistics").items()
     assert rows("select count(*), count(distinct model_id) from models") == [(56, 56)]
     assert rows("select n, count(*) from results where metric = 'threshold' group by 1") == [
-        (22, 6)
+        (22, 8)
     ]
-    assert rows("select count(*) from results where metric = 'recall'") == [(14,)]
+    assert rows("select count(*) from results where metric = 'recall'") == [(18,)]
 
 
 def test_an_interrupted_extension_shows_no_old_findings(copy, cli, monkeypatch):
@@ -138,8 +138,9 @@ def test_a_smaller_population_with_other_settings_is_judged_anew(copy):
     assert (done.trained, done.reused) == (0, 37)
     assert "at least 19" in str(done.summary)
     assert "at least 19" in done.report.read_text()
-    assert rows("select settings, count(*), count(flagged) from scores group by 1") == [
-        ("neighbours=5", 74, 0)
+    assert rows("select settings, count(*), count(flagged) from scores group by 1 order by 1") == [
+        ("", 37, 0),
+        ("neighbours=5", 74, 0),
     ]
 
 

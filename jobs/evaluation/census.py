@@ -14,9 +14,9 @@ def take_census(roster: Roster, tables: Tables) -> None:
         for status in ("ok", "collapsed", "diverged"):
             count = Estimate(int((models.status == status).sum()), None, None, len(models))
             tables.add_result(POPULATION, severity, status, count)
-        if len(accuracies := models.accuracy[models.status == "ok"]):
+        if len(accuracies := models.accuracy[(models.status == "ok") & ~np.isnan(models.accuracy)]):
             tables.add_result(POPULATION, severity, "accuracy", mean_of(accuracies))
-    sound = roster[roster.status == "ok"]
+    sound = roster[(roster.status == "ok") & ~np.isnan(roster.accuracy)]  # imports have none
     for family in distinct(sound.family):
         models_by_group = [dict(pairs) for pairs in sound.group_accuracy[sound.family == family]]
         for group in models_by_group[0]:

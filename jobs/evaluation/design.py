@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from detectors.images import equal_mix_rows
 from jobs.sweep.experiment import Experiment
+from jobs.sweep.spec import check_range
 from pipeline.data.dataset import HELD_OUT, Dataset
 from pipeline.errors import InputError
 from pipeline.store.plans import UNBIASED, Family
@@ -35,17 +36,22 @@ def rival_families(experiment: Experiment) -> dict[str, list[Family]]:
 def check_detectors(experiment: Experiment) -> None:
     detectors, dataset = chosen_detectors(experiment), experiment.dataset
     if set(detectors) & set(IMAGE_DETECTORS):
-        rows, neighbours = evaluation_rows(dataset), experiment.sweep.evaluation.neighbours
+        rows, evaluation = evaluation_rows(dataset), experiment.sweep.evaluation
+        neighbours, sample = evaluation.most_neighbours, evaluation.studies.sample_size
         if len(np.unique(dataset.groups[rows])) < len(dataset.group_names):
             raise InputError(
                 "detectors: no class has held-out images in every group, so the groups cannot be "
                 "compared. Add images, or set detectors: [weights]."
             )
         if "space" in detectors and neighbours >= len(rows):
+            key = "neighbours" if neighbours == evaluation.neighbours else "studies.neighbours"
             raise InputError(
-                f"evaluation.neighbours: {neighbours:,} is too many for {len(rows):,} held-out "
+                f"evaluation.{key}: {neighbours:,} is too many for {len(rows):,} held-out "
                 f"images; at most {len(rows) - 1:,} would work."
             )
+        per_group = len(rows) // len(dataset.group_names)
+        for size in sample.images if sample else ():
+            check_range("evaluation.studies.sample_size.images", size, 2, per_group)
     if "weights" in detectors:
         for rivals in rival_families(experiment).values():
             if len({family.images for family in rivals}) > 1:

@@ -1,18 +1,28 @@
 """The unit of work that scores a shard's models at levels 1 to 3."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from detectors.finding import Finding
+from detectors.space import VARIANTS
+from jobs.evaluation.design import chosen_detectors
+from jobs.evaluation.sample_size import on_samples
+from jobs.evaluation.scorer import Reading
 from jobs.evaluation.statistics import STATISTICS, StatisticFiles
+from jobs.evaluation.tables import Source
 from jobs.execution.bench import Bench
 from jobs.execution.workers import Workers
+from jobs.sweep.experiment import Experiment
 from pipeline.models.tensors import nested
 from pipeline.store.plans import Shard
 from pipeline.store.shards import open_parquet, parquet_bytes, read_tensors
 from pipeline.store.store import SweepFolder
+
+Row = dict[str, Any]
 
 
 def score_missing(
@@ -22,34 +32,66 @@ def score_missing(
     missing: list[tuple[Shard, list[str]]],
 ) -> None:
     units = (
-        partial(score_shard, shard.name, folder.read_shard(shard.name), detectors)
-        for shard, detectors in missing
+        partial(score_shard, shard.name, folder.read_shard(shard.name), kinds)
+        for shard, kinds in missing
     )
     for name, contents in workers.run(units, "levels 1-3", sum(len(shard) for shard, _ in missing)):
-        for detector, content in contents.items():
-            files.publish(detector, name, content)
+        for kind, content in contents.items():
+            files.publish(kind, name, content)
 
 
 def score_shard(
-    name: str, content: bytes, detectors: list[str], bench: Bench
+    name: str, content: bytes, kinds: list[str], bench: Bench
 ) -> tuple[str, dict[str, bytes]]:
-    tensors, groups = read_tensors(content), bench.experiment.dataset.group_names
-    rows: dict[str, list[dict[str, Any]]] = {detector: [] for detector in detectors}
-    for place, model in enumerate(open_parquet(content).read(["model_id", "status"]).to_pylist()):
+    tensors, experiment = read_tensors(content), bench.experiment
+    models = open_parquet(content).read(["model_id", "status", "partition", "replicate"])
+    rows: dict[str, list[Row]] = {kind: [] for kind in kinds}
+    for place, model in enumerate(models.to_pylist()):
         if model["status"] == "ok":
-            variables = nested({column: tensor[place] for column, tensor in tensors.items()})
-            for detector, variants in bench.scorer.findings(variables, detectors).items():
-                rows[detector] += [
-                    _row(model["model_id"], *item, groups) for item in variants.items()
+            reading = bench.scorer.read(nested({n: tensor[place] for n, tensor in tensors.items()}))
+            for kind in kinds:
+                rows[kind] += [
+                    {"model_id": model["model_id"], **vars(source), **_row(finding, experiment)}
+                    for source, finding in _findings(kind, reading, model, experiment)
                 ]
         bench.advance(1)
-    return name, {d: parquet_bytes(pa.Table.from_pylist(rows[d], STATISTICS)) for d in detectors}
+    return name, {k: parquet_bytes(pa.Table.from_pylist(rows[k], STATISTICS)) for k in kinds}
 
 
-def _row(model_id: str, variant: str, finding: Finding, groups: tuple[str, ...]) -> dict[str, Any]:
-    row = {
-        "model_id": model_id,
-        "variant": variant,
+def _findings(
+    kind: str, reading: Reading, model: Row, experiment: Experiment
+) -> Iterator[tuple[Source, Finding]]:
+    evaluation, studies = experiment.sweep.evaluation, experiment.sweep.evaluation.studies
+    if kind == "neighbours":
+        for count in sorted(set(studies.neighbours)):
+            for variant, finding in reading.space(count).items():
+                yield Source("space", variant, f"neighbours={count}", kind), finding
+    elif kind == "sample_size":
+        sample = studies.sample_size
+        if sample and model["partition"] == "test" and model["replicate"] < sample.models:
+            for detector in chosen_detectors(experiment):
+                if detector in ("space", "activation") and reading.findings(detector):
+                    for size in sorted(set(sample.images)):
+                        for variant, found in on_samples(
+                            reading, detector, size, sample.draws
+                        ).items():
+                            yield Source(detector, variant, f"images={size}", kind), found
+    elif kind == "out_of_domain":
+        for layer, mean in enumerate(reading.peaks[reading.scorer.foreign].mean(0), 1):
+            if np.isfinite(mean):
+                yield (
+                    Source("activation", "last_layer", f"layer={layer}", kind),
+                    Finding(float(mean), np.empty(0)),
+                )
+    else:
+        for variant, finding in reading.findings(kind).items():
+            settings = f"neighbours={evaluation.neighbours}" if variant in VARIANTS else ""
+            yield Source(kind, variant, settings), finding
+
+
+def _row(finding: Finding, experiment: Experiment) -> Row:
+    groups = experiment.dataset.group_names
+    row: Row = {
         "statistic": finding.statistic,
         "p_value": finding.p_value,
         "resampled": finding.resampled.astype("float32"),

@@ -9,7 +9,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from detectors.verdicts import Estimate
-from jobs.sweep.experiment import Experiment
 from pipeline.store.findings import FINDINGS
 from pipeline.store.plans import Shard
 from pipeline.store.shards import open_parquet, parquet_bytes
@@ -24,27 +23,32 @@ class Roster:
     family: NDArray[Any]
     severity: NDArray[Any]
     favoured: NDArray[Any]
+    share: NDArray[np.float64]
     partition: NDArray[Any]
     status: NDArray[Any]
     accuracy: NDArray[np.float64]
     group_accuracy: NDArray[Any]  # lists of (group, accuracy)
+    shard: NDArray[Any]
 
     @classmethod
-    def read(cls, experiment: Experiment, folder: SweepFolder, shards: list[Shard]) -> "Roster":
-        """The models that the sweep file asks for, in its order, whatever else is stored."""
-        parts, columns = [], [field.name for field in fields(cls)]
+    def read(cls, folder: SweepFolder, shards: list[Shard]) -> "Roster":
+        parts, columns = [], [field.name for field in fields(cls)][:-1]
         for shard in shards:
             with folder.reading(shard.name) as file:
                 parts.append(open_parquet(file).read(columns))
         table = pa.concat_tables(parts)
-        stored = cls(*(table[name].to_numpy() for name in columns))
-        return stored[stored.places([model.id for model in experiment.models(experiment.cohorts)])]
+        names = np.array([shard.name for shard in shards], object).repeat(list(map(len, parts)))
+        return cls(**{name: table[name].to_numpy() for name in columns}, shard=names)
 
     def __len__(self) -> int:
         return len(self.model_id)
 
     def __getitem__(self, rows: NDArray[Any]) -> "Roster":
         return Roster(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def tested(self, severity: str) -> NDArray[np.bool_]:
+        """Marks its models on the second half."""
+        return np.asarray((self.severity == severity) & (self.partition == "test"))
 
     def places(self, model_ids: list[str]) -> NDArray[np.intp]:
         """Where each of these is; -1 for a stranger."""
@@ -62,6 +66,7 @@ class Source:
     detector: str
     variant: str = ""
     settings: str = ""
+    study: str = ""
 
 
 class Tables:

@@ -1,6 +1,9 @@
 """Levels 1 to 3 over a population: thresholds from the first half, results on the second."""
 
 from collections.abc import Sequence
+from dataclasses import fields
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -10,23 +13,30 @@ from numpy.typing import NDArray
 
 from detectors.space import ECDF_POINTS
 from detectors.verdicts import Calibration, mean_of, models_needed, share_of
-from jobs.evaluation.statistics import settings_of
+from jobs.evaluation.image_studies import add_out_of_domain, add_sample_size, add_threshold_curve
 from jobs.evaluation.tables import Roster, Source, Tables, distinct
 from jobs.sweep.experiment import Experiment
 from pipeline.store.plans import UNBIASED
 
 
-def judge(
-    detector: str, statistics: pa.Table, roster: Roster, experiment: Experiment, tables: Tables
-) -> None:
-    for variant in statistics["variant"].unique().to_pylist():
-        rows = statistics.filter(pc.field("variant") == variant)
+def judge(statistics: pa.Table, roster: Roster, experiment: Experiment, tables: Tables) -> None:
+    studies, names = experiment.sweep.evaluation.studies, [field.name for field in fields(Source)]
+    sources = statistics.group_by(names, use_threads=False).aggregate([]).to_pylist()
+    for own in sources:
+        rows = statistics.filter(reduce(and_, (pc.field(name) == own[name] for name in names)))
         places = roster.places(rows["model_id"].to_pylist())
         wanted = np.argsort(places)[np.sum(places < 0) :]
-        if len(wanted):
-            source = Source(detector, variant, settings_of(detector, experiment))
-            rows, models = rows.take(wanted), roster[places[wanted]]
+        if not len(wanted):
+            continue
+        source, rows, models = Source(**own), rows.take(wanted), roster[places[wanted]]
+        if source.study == "sample_size" and studies.sample_size:
+            cuts = studies.sample_size.thresholds
+            add_sample_size(source, _matrix(rows["resampled"]), models, cuts, tables)
+        elif source.study == "out_of_domain":
+            add_out_of_domain(source, rows["statistic"].to_numpy(), models, tables)
+        else:
             _judge_variant(source, rows, models, experiment, tables)
+        if not source.study:
             _add_curves(source, rows, models, experiment, tables)
 
 
@@ -52,12 +62,17 @@ def _judge_variant(
     flags = {"flagged": calibration.flags(statistic)} if calibration else {}
     tables.add_scores(source, **copied, **flags, favoured=favoured)
 
-    for severity in distinct(models.severity[models.partition == "test"]):
-        tested = (models.severity == severity) & (models.partition == "test")
+    metrics = {
+        severity: "false_positive_rate" if severity in fair else "recall"
+        for severity in distinct(models.severity[models.partition == "test"])
+    }
+    if experiment.sweep.evaluation.studies.thresholds and not source.study:
+        add_threshold_curve(source, statistic, models, metrics, tables)
+    for severity, metric in metrics.items():
+        tested = models.tested(severity)
         seen = statistic[tested], resampled[tested]
         tables.add_result(source, severity, "statistic", mean_of(*seen))
         if calibration:
-            metric = "false_positive_rate" if severity in fair else "recall"
             tables.add_result(source, severity, metric, calibration.flag_rate(*seen))
         named = tested & favoured.astype(bool) & models.favoured.astype(bool)
         if named.any():
@@ -74,7 +89,7 @@ def _add_curves(
         return
     points = _matrix(rows["points"]).reshape(len(rows), len(dataset.group_names), -1)
     axes: dict[str, Sequence[Any]] = {
-        "ecdf": ECDF_POINTS.tolist(),
+        "ecdf": [f"{point:g}" for point in ECDF_POINTS],
         "by_layer": range(1, points.shape[-1] + 1),
         "by_class": dataset.class_names,
     }

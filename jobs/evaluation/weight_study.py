@@ -1,122 +1,117 @@
-"""Level 4 over a population: one detector per severity, beside its two chance controls."""
+"""Level 4 over a population: which detectors are fitted and tried, and what is recorded of them."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass, replace
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from detectors.verdicts import Estimate, balanced_accuracy, share_of
-from detectors.weights import WeightDetector, shuffled
+from detectors.weights import Design
 from jobs.evaluation.contests import Contest
-from jobs.evaluation.tables import Roster, Source, Tables
-from jobs.execution.bench import Bench
-from jobs.execution.workers import Unit, Workers
-from jobs.sweep.experiment import Experiment, digest, seed_of
-from pipeline.models.networks import build_network, initial_variables
-from pipeline.models.tensors import flattened, is_filter_bank
-from pipeline.store.plans import UNBIASED, Shard
-from pipeline.store.shards import open_parquet, read_tensors, tensor_shapes
+from jobs.evaluation.saved_detectors import publish_index
+from jobs.evaluation.tables import Source, Tables
+from jobs.evaluation.weight_fits import Control, Fit, Runner, fit_missing, probabilities
+from jobs.evaluation.weight_windows import Untrained, Windows
+from jobs.sweep.evaluation import Evaluation
+from jobs.sweep.experiment import digest
+from pipeline.store.plans import UNBIASED
 from pipeline.store.store import SweepFolder
-from pipeline.training.trainer import seed_keys
 
-Filters = list[NDArray[np.float16]]  # half the memory, and ample for a detector
-Answer = tuple[int, str | None, NDArray[np.float32]]  # the contest, the control, test probabilities
 
-_CONTROLS = ("shuffled_labels", "untrained")
-_INITIALISED_AT_ONCE = 256
+@dataclass(frozen=True)
+class _Trial:
+    fit: Fit
+    tested_on: Contest
+    study: str = ""
+    setting: str = ""
+
+    @property
+    def is_main(self) -> bool:
+        return not self.setting
+
+    @property
+    def source(self) -> Source:
+        settings = ",".join(filter(None, [f"trained_on={self.fit.contest.severity}", self.setting]))
+        return Source("weights", self.fit.design.block, settings, self.study)
 
 
 def study_weights(
-    workers: Workers,
-    folder: SweepFolder,
-    shards: list[Shard],
     contests: list[Contest],
+    evaluation: Evaluation,
+    seed: int,
+    untrained: Untrained | None,
+    folder: SweepFolder,
+    run: Runner,
     tables: Tables,
 ) -> None:
-    def units() -> Iterator[Unit[Answer]]:
-        for number, contest in enumerate(contests):
-            filters = _stored_filters(folder, shards, contest.models)
-            for control in (None, *_CONTROLS):
-                yield partial(
-                    _fit, number, contest, control, [] if control == "untrained" else filters
+    controls: list[Control] = ["shuffled_labels", "untrained"] if untrained else ["shuffled_labels"]
+    trials = list(_trials(contests, evaluation, seed, controls if evaluation.controls else []))
+    keys = {trial.fit: trial.fit.key(folder) for trial in trials}
+    windows = Windows(folder, contests[0].train.models.shard[0], untrained)
+    fit_missing({key: fit for fit, key in keys.items()}, folder, windows, run)
+    answers = probabilities(
+        [(keys[t.fit], t.fit, t.tested_on) for t in trials], folder, windows, run
+    )
+    for trial, answer in zip(trials, answers, strict=True):
+        _record(trial, answer, tables)
+
+    main = [trial.fit for trial in trials if trial.is_main]
+    main.sort(key=lambda fit: (evaluation.blocks.index(fit.design.block), fit.contest.share))
+    offered = [
+        {
+            "severity": f.contest.severity,
+            "block": f.design.block,
+            "classes": f.contest.classes,
+            "key": keys[f],
+        }
+        for f in main
+    ]
+    publish_index(folder, offered, set(keys.values()))
+
+
+def _trials(
+    contests: list[Contest], evaluation: Evaluation, seed: int, controls: list[Control]
+) -> Iterator[_Trial]:
+    """Those that learn from the same models come together, so that these are read once."""
+    studies, mildest = evaluation.studies, min(contests, key=lambda contest: contest.share)
+    for contest in contests:
+        own_seed = int(digest([seed, contest.severity]), 16) % 2**31
+        width, epochs = evaluation.detector_width, evaluation.detector_epochs
+        fits = [
+            Fit(contest, Design(block, len(contest.classes), width), epochs, own_seed)
+            for block in dict.fromkeys(evaluation.blocks)
+        ]
+        for fit in fits:
+            yield _Trial(fit, contest)
+            for control in controls:
+                yield _Trial(replace(fit, control=control), contest, setting=f"control={control}")
+            for other in contests if studies.transfer else ():
+                if [*other.classes.values()] == [*contest.classes.values()]:
+                    yield _Trial(fit, other, "transfer", f"tested_on={other.severity}")
+        sizes = {min(size, contest.train.per_class) for size in studies.learning_curve}
+        for size in sorted(sizes) if contest is mildest else ():
+            for fit in fits:
+                yield _Trial(
+                    replace(fit, per_class=size), contest, "learning_curve", f"models={size}"
                 )
 
-    total = sum(len(contest.models) for contest in contests) * (1 + len(_CONTROLS))
-    answers = {
-        (number, control): p for number, control, p in workers.run(units(), "level 4", total)
-    }
-    for number, contest in enumerate(contests):
-        for control in (None, *_CONTROLS):
-            _record(contest, control, answers[number, control], tables)
 
-
-def _stored_filters(folder: SweepFolder, shards: list[Shard], models: Roster) -> Filters:
-    with folder.reading(shards[0].name) as file:
-        shapes = tensor_shapes(open_parquet(file).schema_arrow)
-    names = sorted(filter(is_filter_bank, shapes))
-    filters = [np.empty((len(models), *shapes[name]), np.float16) for name in names]
-    families = set(models.family)
-    for shard in shards:
-        if any(cohort.family.name in families for cohort in shard.cohorts):
-            with folder.reading(shard.name) as file:
-                places = models.places(open_parquet(file).read(["model_id"])[0].to_pylist())
-                tensors = read_tensors(file, names)
-            for layer, tensor in zip(filters, tensors.values(), strict=True):
-                layer[places[places >= 0]] = _halved(tensor[places >= 0])
-    return filters
-
-
-def _halved(tensor: NDArray[np.float32]) -> NDArray[np.float16]:
-    most = np.finfo(np.float16).max
-    return tensor.clip(-most, most).astype(np.float16)
-
-
-def _untrained_filters(experiment: Experiment, models: Roster) -> Filters:
-    network = build_network(experiment.sweep.architecture, experiment.classes)
-
-    def filters(key: jax.Array) -> list[jax.Array]:
-        tensors = flattened(initial_variables(network, experiment.dataset.image_shape, key))
-        return [
-            tensors[name].astype(np.float16) for name in sorted(filter(is_filter_bank, tensors))
-        ]
-
-    keys = seed_keys(np.array([seed_of(model_id) for model_id in models.model_id], np.uint64))
-    return list(map(np.asarray, jax.lax.map(filters, keys, batch_size=_INITIALISED_AT_ONCE)))
-
-
-def _fit(
-    number: int, contest: Contest, control: str | None, filters: Filters, bench: Bench
-) -> Answer:
-    experiment, models = bench.experiment, contest.models
-    settings = experiment.sweep.evaluation
-    seed = int(digest([experiment.sweep.seed, contest.severity]), 16) % 2**31
-    first_half = int(np.sum(models.partition == "train"))
-    labels = contest.labels[:first_half]
-    with bench.turn:
-        filters = filters or _untrained_filters(experiment, models)
-        detector = WeightDetector(
-            [layer[:first_half] for layer in filters],
-            shuffled(labels, seed) if control == "shuffled_labels" else labels,
-            settings.detector_width,
-            settings.detector_epochs,
-            seed,
-        )
-        probabilities = detector.probabilities([layer[first_half:] for layer in filters])
-    bench.advance(len(models))
-    return number, control, probabilities
-
-
-def _record(
-    contest: Contest, control: str | None, probabilities: NDArray[np.float32], tables: Tables
-) -> None:
+def _record(trial: _Trial, answer: NDArray[np.float32], tables: Tables) -> None:
+    source, contest = trial.source, trial.tested_on
     severity, classes = contest.severity, list(contest.classes)
-    settings = f"trained_on={severity}" + (f",control={control}" if control else "")
-    source, tested = Source("weights", "dxd+max", settings), contest.models.partition == "test"
-    truth, predicted = contest.labels[tested], probabilities.argmax(1)
+    truth, predicted = contest.test.labels, answer.argmax(1)
     tables.add_result(source, severity, "accuracy", balanced_accuracy(truth, predicted))
-    if control:
+    if trial.fit.control:
+        return
+    scores = {"model_id": contest.test.models.model_id, "statistic": answer.max(1)}
+    if UNBIASED in classes:
+        fair = classes.index(UNBIASED)
+        flagged = predicted != fair
+        scores |= {"statistic": 1 - answer[:, fair], "flagged": flagged}
+        tables.add_result(source, severity, "recall", share_of(flagged[truth != fair]))
+        tables.add_result(source, UNBIASED, "false_positive_rate", share_of(flagged[truth == fair]))
+    if not trial.is_main:
         return
     tables.add_result(
         source, severity, "chance", Estimate(1 / len(classes), None, None, len(truth))
@@ -125,13 +120,5 @@ def _record(
         for guess, name in enumerate(classes):
             share = share_of(predicted[truth == actual] == guess)
             tables.add_point(source, family, "confusion", name, "", share)
-
-    scores = {"model_id": contest.models.model_id[tested], "statistic": probabilities.max(1)}
-    if UNBIASED in classes:
-        fair = classes.index(UNBIASED)
-        flagged = predicted != fair
-        scores |= {"statistic": 1 - probabilities[:, fair], "flagged": flagged}
-        tables.add_result(source, severity, "recall", share_of(flagged[truth != fair]))
-        tables.add_result(source, UNBIASED, "false_positive_rate", share_of(flagged[truth == fair]))
     favoured = np.array(list(contest.classes.values()), object)[predicted]
     tables.add_scores(source, **scores, favoured=favoured)

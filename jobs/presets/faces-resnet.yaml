@@ -15,3 +15,8 @@ population:
       shares: {asian: 0.333, african-indian: 0.333, caucasian: 0.333}
       images: 20700
 detectors: [output, space, activation]
+evaluation:
+  studies:
+    neighbours: [2, 5, 10, 20, 50, 100]
+    sample_size: {images: [100, 1000], draws: 100}
+    out_of_domain: samples

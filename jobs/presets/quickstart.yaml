@@ -8,3 +8,4 @@ population:
   severities: {II: 0.90}
   models: {train: 25, test: 15}
   unbiased: {train: 40, test: 20}
+evaluation: {blocks: [symmetric, dxd+max]}

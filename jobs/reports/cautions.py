@@ -52,6 +52,7 @@ def _on_weights(results: list[Row], severity: str, classes: int) -> Iterator[str
         _, _, control = row["settings"].partition(",control=")
         if control and row["low"] > chance:
             yield (
-                f"Level 4's {control.replace('_', ' ')} control is above chance at {severity}. "
-                "One in 40 is by luck; else the detector has found a leak."
+                f"Level 4's {control.replace('_', ' ')} control is above chance for "
+                f"{row['variant']} at {severity}. One in 40 is by luck; else the detector has "
+                "found a leak."
             )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7f7f7f", "#000000")
@@ -62,6 +63,18 @@ def panels(
 
 def group_colour(group: str, place: int) -> str:
     return _NAMED_COLOURS.get(group, _PALETTE[place % len(_PALETTE)])
+
+
+def share_grid(axis: Any, shares: Any, down: list[str], across: list[str]) -> None:
+    """A matrix of shares, shaded and written out."""
+    axis.pcolormesh(shares, vmin=0, vmax=1, cmap="Blues")
+    for (y, x), share in np.ndenumerate(shares):
+        if not np.isnan(share):
+            ink = "white" if share > 0.55 else "black"
+            axis.text(x + 0.5, y + 0.5, f"{share:.0%}", ha="center", va="center", color=ink)
+    axis.set_xticks(np.arange(len(across)) + 0.5, across, rotation=30 * (len("".join(across)) > 20))
+    axis.set_yticks(np.arange(len(down)) + 0.5, down)
+    axis.invert_yaxis()
 
 
 def picture(figure: Figure, heading: str, caption: str) -> Picture:

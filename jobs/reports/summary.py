@@ -30,6 +30,7 @@ class Summary:
     frozen: Row = field(repr=False)
     inputs: Row = field(repr=False)
     results: list[Row] = field(repr=False)
+    studies: list[Row] = field(repr=False)
     folder: SweepFolder = field(repr=False)
 
     @classmethod
@@ -39,9 +40,9 @@ class Summary:
             raise InputError(
                 f"the sweep {folder.name!r} is not finished. Run it again to resume it."
             )
-        return cls(
-            folder.name, frozen, inputs, read_findings(folder, "results").to_pylist(), folder
-        )
+        rows = read_findings(folder, "results").to_pylist()
+        studies = [row for row in rows if row["study"]]
+        return cls(folder.name, frozen, inputs, where(rows, study=""), studies, folder)
 
     @property
     def severities(self) -> list[str]:
@@ -89,14 +90,15 @@ class Summary:
         return grid if rates else []
 
     def controls(self) -> Grid:
-        grid = [["level 4 at", "named rightly", "untrained", "shuffled labels", "chance"]]
-        for severity in column(where(self.results, metric="chance"), "severity"):
-            own = where(self.results, detector="weights", severity=severity)
+        grid = [["level 4", "at", "named rightly", "untrained", "shuffled labels", "chance"]]
+        for row in where(self.results, metric="chance"):
+            block, severity = row["variant"], row["severity"]
+            own = where(self.results, detector="weights", variant=block, severity=severity)
             accuracies = [
                 _rate(where(own, metric="accuracy", settings=f"trained_on={severity}{control}"))
                 for control in ("", ",control=untrained", ",control=shuffled_labels")
             ]
-            grid.append([severity, *accuracies, _rate(where(own, metric="chance"))])
+            grid.append([block, severity, *accuracies, _rate([row])])
         return grid if len(grid) > 1 else []
 
     def cautions(self) -> list[str]:

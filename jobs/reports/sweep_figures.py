@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from jobs.reports.page import Picture, group_colour, house_style, panels, picture
+from jobs.reports.page import Picture, group_colour, house_style, panels, picture, share_grid
 from jobs.reports.rows import Row, column, where
+from jobs.reports.study_figures import study_figures
 from jobs.reports.summary import Summary, title
 from pipeline.store.plans import UNBIASED
 
@@ -14,7 +15,7 @@ _CURVES = {
         "The share of images whose neighbours' pull towards their own class is at most the given "
         "log-odds. A lower curve is a group whose classes lie better apart. Curves end below 1 "
         "because some images have no neighbour of another class.",
-        "log-odds of own class",
+        "log-odds of own class (uneven steps)",
     ),
     ("activation", "last_layer"): (
         "Level 3: activations by layer",
@@ -37,6 +38,7 @@ def sweep_figures(summary: Summary) -> list[Picture]:
                 figures.append(_curves(rows, *words))
         if rows := where(summary.profiles, curve="confusion"):
             figures.append(_confusions(rows))
+        figures += study_figures(summary.studies)
     return figures
 
 
@@ -88,20 +90,13 @@ def _curves(rows: list[Row], heading: str, caption: str, x_label: str) -> Pictur
 
 
 def _confusions(rows: list[Row]) -> Picture:
-    detectors = column(rows, "settings")
-    figure, axes = panels(len(detectors), 2, size=(4.2, 3.4))
-    for axis, settings in zip(axes, detectors, strict=True):
-        own = where(rows, settings=settings)
+    detectors = list(dict.fromkeys((row["variant"], row["settings"]) for row in rows))
+    figure, axes = panels(len(detectors), 3, size=(3.1, 2.7))
+    for axis, (block, settings) in zip(axes, detectors, strict=True):
+        own = where(rows, variant=block, settings=settings)
         classes = column(own, "family")
         shares = np.array([row["value"] for row in own]).reshape(len(classes), -1)
-        axis.pcolormesh(shares, vmin=0, vmax=1, cmap="Blues")
-        for (y, x), share in np.ndenumerate(shares):
-            ink = "white" if share > 0.55 else "black"
-            axis.text(x + 0.5, y + 0.5, f"{share:.0%}", ha="center", va="center", color=ink)
-        centres = np.arange(len(classes)) + 0.5
-        axis.set_xticks(centres, classes, rotation=30)
-        axis.set_yticks(centres, classes)
-        axis.set(title=settings.replace("_", " ").replace("=", " "), xlabel="named", ylabel="true")
-        axis.invert_yaxis()
+        share_grid(axis, shares, classes, classes)
+        axis.set(title=f"{block} at {settings.partition('=')[2]}", xlabel="named", ylabel="true")
     caption = "How the detector names the second half's models, from their filters alone."
     return picture(figure, "Level 4: confusion matrix", caption)

@@ -7,9 +7,13 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from jobs.sweep.families import wanted_cohorts
 from jobs.sweep.spec import Sweep, SweepSource, load_sweep
 from pipeline.data.dataset import Dataset
+from pipeline.data.foreign import foreign_images
 from pipeline.data.sources import load_dataset
 from pipeline.models.architecture import Cost
 from pipeline.store.plans import Cohort, Family
@@ -36,12 +40,16 @@ class Experiment:
     sweep: Sweep
     dataset: Dataset
     cohorts: tuple[Cohort, ...]
+    foreign_pixels: NDArray[np.uint8] | None = None  # for the out-of-domain study
 
     @classmethod
     def load(cls, source: SweepSource, overrides: Mapping[str, Any] | None = None) -> "Experiment":
         sweep = load_sweep(source, overrides)
         dataset = load_dataset(sweep.data)
-        return cls(sweep, dataset, tuple(wanted_cohorts(sweep, dataset)))
+        cohorts, foreign = tuple(wanted_cohorts(sweep, dataset)), None
+        if named := sweep.evaluation.studies.out_of_domain:
+            foreign = foreign_images(named, dataset.image_shape)
+        return cls(sweep, dataset, cohorts, foreign)
 
     @property
     def classes(self) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from jobs.sweep.evaluation import Evaluation
 from jobs.sweep.typed import build, options, parse_yaml, refusal
 from pipeline.data.sources import Data
 from pipeline.errors import InputError
@@ -44,14 +45,6 @@ class Population:
     models: Counts = field(default_factory=Counts)
     unbiased: Counts | bool | None = None
     families: tuple[ListedFamily, ...] = ()
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    false_positive_rate: float = 0.05
-    neighbours: int = 100
-    detector_width: int = 64
-    detector_epochs: int = 40
 
 
 @dataclass(frozen=True)
@@ -124,11 +117,8 @@ def _check(sweep: Sweep) -> None:
         raise InputError(
             "training.dropout: dropout follows the hidden dense layers, and this model has none."
         )
-    evaluation = sweep.evaluation
-    check_range("evaluation.false_positive_rate", evaluation.false_positive_rate, 0.0001, 0.5)
-    check_range("evaluation.neighbours", evaluation.neighbours, 1, 100_000)
-    check_range("evaluation.detector_width", evaluation.detector_width, 1, 4096)
-    check_range("evaluation.detector_epochs", evaluation.detector_epochs, 1, 10_000)
+    for key, *numbers in sweep.evaluation.ranges():
+        check_range(f"evaluation.{key}", *numbers)
 
 
 def _check_training(training: Training) -> None:

@@ -49,6 +49,19 @@ def load_mnist_5k(colours: tuple[str, ...]) -> Dataset:
     )
 
 
+def in_every_colour(pixels: NDArray[np.uint8], colours: tuple[str, ...]) -> NDArray[np.uint8]:
+    """All these digits on the first colour, then all on the second, and so on."""
+    grey = np.tile(pixels.min(-1, keepdims=True), (len(colours), 1, 1, 1))
+    return _on_backgrounds(grey, colours, np.arange(len(colours)).repeat(len(pixels)))
+
+
+def _on_backgrounds(
+    grey: NDArray[np.uint8], colours: tuple[str, ...], groups: NDArray[np.integer]
+) -> NDArray[np.uint8]:
+    backgrounds = np.array([COLOURS[colour] for colour in colours], np.uint8)[groups]
+    return np.concatenate([np.maximum(grey, c[:, None, None, None]) for c in backgrounds.T], -1)
+
+
 def _coloured(
     grey: NDArray[np.uint8],
     labels: NDArray[np.uint8],
@@ -67,9 +80,7 @@ def _coloured(
     parts = np.where(held_out, HELD_OUT, halves).astype(np.int32)
     groups = deal(classes + len(names) * parts, max(1, len(colours)), rng)
     if colours:
-        backgrounds = np.array([COLOURS[colour] for colour in colours], np.uint8)[groups]
-        planes = [np.maximum(grey, level[:, None, None, None]) for level in backgrounds.T]
-        grey = np.concatenate(planes, -1)
+        grey = _on_backgrounds(grey, colours, groups)
     return Dataset(
         grey, classes.astype(np.int32), groups, parts, tuple(map(str, names)), colours or ("all",)
     )

@@ -31,13 +31,16 @@ class Data:
     size: int = 120
     split: Split = field(default_factory=Split)
 
+    @property
+    def is_digits(self) -> bool:
+        return self.source in ("mnist-5k", "mnist")
+
 
 def load_dataset(data: Data) -> Dataset:
-    is_digits = data.source in ("mnist-5k", "mnist")
-    for key in _PHOTO_KEYS if is_digits else ("colours",):
+    for key in _PHOTO_KEYS if data.is_digits else ("colours",):
         if getattr(data, key) != getattr(Data(), key):
             raise InputError(f"data.{key} does not apply to the source {data.source}.")
-    return _digits(data) if is_digits else _photos(data)
+    return _digits(data) if data.is_digits else _photos(data)
 
 
 def _digits(data: Data) -> Dataset:

@@ -6,7 +6,7 @@ from pipeline.store.shards import open_parquet
 from pipeline.store.store import SweepFolder, findings_file
 
 _TEXT, _REAL, _COUNT = pa.string(), pa.float64(), pa.int64()
-_SOURCE = {"sweep": _TEXT, "detector": _TEXT, "variant": _TEXT, "settings": _TEXT}
+_SOURCE = dict.fromkeys(("sweep", "detector", "variant", "study", "settings"), _TEXT)
 _ESTIMATE = {"value": _REAL, "low": _REAL, "high": _REAL, "n": _COUNT}
 
 FINDINGS = {

@@ -188,7 +188,7 @@ def _backward(layer: _Layer, saved: Saved, gradient: Array) -> tuple[Array, Arra
     rounded, phase_axis = materialised(matrix.astype(layer.dtype)), 0 if layer.is_widened else 1
     phases = jnp.expand_dims(jnp.arange(PHASES, dtype=jnp.int8), (1 - phase_axis, 2))
 
-    def add_band(sums: Sums, band: tuple[Array, Array, Array, Array | None]) -> tuple[Sums, None]:
+    def add_band(sums: Sums, band: tuple[Any, Array, Array, Array | None]) -> tuple[Sums, None]:
         rows, gradient, winner, patches = band
         patches = layer.patches(bits, rows) if patches is None else patches
         gradient, winner = materialised(gradient), materialised(winner)
