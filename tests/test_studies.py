@@ -93,7 +93,7 @@ def test_studies_agree_with_the_main_findings_where_they_meet():
     tested = np.ravel(
         rows(f"select statistic {scores} and severity = 'mild' and partition = 'test'")
     )
-    cuts = rows(f"select settings[11:]::double, value {curve}")
+    cuts = rows(f"select split_part(settings, 'threshold=', 2)::double, value {curve}")
     assert [value for _, value in cuts] == [np.mean(tested > cut) for cut, _ in cuts] != []
 
 
