@@ -37,7 +37,7 @@ def _report(arguments: Arguments) -> None:
 
 
 def _query(arguments: Arguments) -> None:
-    """Run SQL over the tables models, weights, scores, results and profiles."""
+    """Run SQL over the tables models, layers, weights, snapshots, scores, results and more."""
     from jobs.reports.formats import table_bytes
 
     if arguments.format == "parquet" and sys.stdout.isatty():

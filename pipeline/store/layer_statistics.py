@@ -1,5 +1,6 @@
 """What a shard says about each tensor, so that SQL need not read the weights."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,10 +19,10 @@ LAYERS = pa.field("layers", pa.list_(_ENTRY))
 
 def layer_statistics(tensors: Mapping[str, NDArray[np.float32]], models: int) -> pa.ListArray:
     """Per model, one entry a tensor. One that is not finite has null for every measure."""
+    sizes = [math.prod(tensor.shape[1:]) for tensor in tensors.values()]
     measures = np.empty((len(_MEASURES), models, len(tensors)))
-    for place, tensor in enumerate(tensors.values()):
-        rows = tensor.reshape(models, -1)
-        at_once = max(1, _VALUES_AT_ONCE // rows.shape[1])
+    for place, (tensor, size) in enumerate(zip(tensors.values(), sizes, strict=True)):
+        rows, at_once = tensor.reshape(models, size), max(1, _VALUES_AT_ONCE // size)
         for first in range(0, models, at_once):
             measures[:, first : first + at_once, place] = _measured(rows[first : first + at_once])
     measures = measures.reshape(len(_MEASURES), -1)
@@ -29,7 +30,7 @@ def layer_statistics(tensors: Mapping[str, NDArray[np.float32]], models: int) ->
     entries = pa.StructArray.from_arrays(
         [
             pa.array(list(tensors) * models, pa.string()),
-            pa.array([tensor[0].size for tensor in tensors.values()] * models, pa.int64()),
+            pa.array(sizes * models, pa.int64()),
             *(pa.array(measure, mask=unsound) for measure in measures),
         ],
         fields=list(_ENTRY),

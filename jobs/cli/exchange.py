@@ -1,0 +1,69 @@
+"""The commands that take models out of a store and into it: export and import."""
+
+from dataclasses import asdict
+
+import biaszoo
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.cli.left_out import left_out_text
+from jobs.reports.text import aligned
+
+
+def add_commands(commands: Commands) -> None:
+    add = add_command(commands, "export", _export).add_argument
+    add("--sweep", metavar="NAME", help="the sweep to take models from (default: all)")
+    add(
+        "--to",
+        required=True,
+        metavar="PATH",
+        help="a file for all the models, or a folder for one safetensors or ONNX file each",
+    )
+    add("--where", metavar="SQL", help="a condition on the table models, as in 'accuracy > 0.9'")
+    add("--format", choices=("npz", "safetensors", "onnx"), help="default: the ending of PATH")
+    add("--layers", nargs="+", metavar="LAYER", help="for npz: only these, as in 'conv*_kernel'")
+    add("--epoch", type=int, metavar="N", help="take the models' snapshots at this epoch")
+
+    parser = add_command(commands, "import", _import)
+    add = parser.add_argument
+    add(
+        "path",
+        metavar="PATH",
+        help="a folder of .h5, .keras or .safetensors files, as in train/LABEL/0.h5",
+    )
+    add(
+        "--model",
+        required=True,
+        help="their architecture, as in a sweep file: a name such as face-cnn, or "
+        "'{conv: [{filters: 16, size: 5}], dense: [64]}'",
+    )
+    add(
+        "--image",
+        metavar="SIDE",
+        help="their input, as in 28 or 48x64 (default: the named model's)",
+    )
+    add("--name", help="the new sweep's name (default: the folder's)")
+    add("--labels", metavar="TABLE", help="a table with the columns path, label and perhaps split")
+    add("--unbiased", metavar="LABEL", help="the label of the fair models (default: unbiased)")
+    add("--seed", type=int, default=0, help="for level 4, and for the split if there is none")
+    add("--skip-unusable", action="store_true", help="leave out files that cannot be imported")
+    add_json_option(parser)
+
+
+def _export(arguments: Arguments) -> None:
+    """Write stored models as npz, safetensors or ONNX."""
+    options = ("to", "where", "format", "layers", "epoch", "store")
+    done = biaszoo.export(arguments.sweep, **{name: getattr(arguments, name) for name in options})
+    print(f"Wrote {done.models:,} model{'s' * (done.models > 1)} to {done.path}")
+
+
+def _import(arguments: Arguments) -> None:
+    """Store other people's models as a sweep, and run level 4 on them."""
+    options = ("model", "name", "image", "labels", "unbiased", "seed", "skip_unusable", "store")
+    done = biaszoo.import_models(arguments.path, **{n: getattr(arguments, n) for n in options})
+    if arguments.json:
+        print_json({"models": done.models, **asdict(done)})
+        return
+    if done.left_out:
+        print(left_out_text(done.left_out), end="\n\n")
+    rows = [[name, n.get("train", 0), n.get("test", 0)] for name, n in done.families.items()]
+    print(aligned([["family", "train", "test"], *rows]), end="\n\n")
+    print(f"The sweep {done.sweep} holds {done.models:,} models.")

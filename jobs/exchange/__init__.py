@@ -1,0 +1,1 @@
+"""Models out of the store as files for other tools, and other people's models into it."""

@@ -1,0 +1,171 @@
+"""Other people's populations, stored as a sweep that has no images."""
+
+import json
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import biaszoo
+from jobs.exchange.arrivals import Arrival, Arrivals
+from jobs.exchange.listing import listed
+from jobs.exchange.progress import progress
+from jobs.sweep.experiment import digest
+from jobs.sweep.spec import Sweep
+from jobs.sweep.typed import build, options, parse_yaml, refusal
+from pipeline.data.catalogue import LeftOut
+from pipeline.errors import InputError
+from pipeline.files import cache_folder
+from pipeline.models.architecture import NAMED
+from pipeline.models.blueprint import Blueprint
+from pipeline.store.plans import Cohort, Family, Plan
+from pipeline.store.shards import shard_bytes
+from pipeline.store.store import SWEEP_NAME, Store, SweepFolder
+
+_USUAL_SIDES = {"mnist-cnn": 28, "face-cnn": 120, "face-resnet": 120, "emotion-cnn": 128}
+_SHARD_BYTES = 2**25
+_SHARD_MODELS = 256
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Imported:
+    sweep: str
+    families: dict[str, dict[str, int]]  # how many models each has in each half
+    left_out: list[LeftOut]
+
+    @property
+    def models(self) -> int:
+        return sum(sum(halves.values()) for halves in self.families.values())
+
+
+def import_models(
+    path: str | os.PathLike[str],
+    *,
+    model: str | Mapping[str, Any],
+    name: str | None = None,
+    image: int | str | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    unbiased: str | None = None,
+    seed: int = 0,
+    skip_unusable: bool = False,
+    store: str | os.PathLike[str] | None = None,
+) -> Imported:
+    """Stores the models under the folder `path` as a sweep, and runs level 4 on them.
+
+    `model` is their architecture, as in a sweep file, and `image` their input's side, or HxW.
+    Folder names label them, unless the table `labels` does. `unbiased` is the fair models' label.
+    """
+    folder, location = Path(path).expanduser().resolve(), Store(store)
+    sweep = _sweep(name or re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.name).strip("_.-"), model, seed)
+    arrivals = Arrivals(folder, sweep, _sides(sweep, image), skip_unusable)
+    entries, unlisted = listed(folder, Path(labels) if labels else None, unbiased, seed)
+    if (frozen := location.sweep(sweep.name).frozen()) and not frozen["recipe"].get("imported"):
+        raise _taken(sweep.name)
+
+    # Nothing reaches the store until every file has been read.
+    cache_folder("import").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache_folder("import")) as stage:
+        rows, size = _staged(arrivals.read(progress(entries, "reading", "models")), Path(stage))
+        if not arrivals.blueprint:
+            first = arrivals.left_out[0]
+            raise InputError(f"no file can be imported. The first is {first.file}: {first.detail}.")
+        plan = _plan(rows, size)
+        with location.writing(sweep.name) as stored:
+            _publish(stored, _recipe(sweep, arrivals.blueprint, rows), plan, Path(stage))
+    families: dict[str, dict[str, int]] = {}
+    for cohort in plan.cohorts:
+        families.setdefault(cohort.family.name, {})[cohort.partition] = len(cohort)
+    return Imported(sweep.name, families, unlisted + arrivals.left_out)
+
+
+def _sweep(name: str, model: str | Mapping[str, Any], seed: int) -> Sweep:
+    if isinstance(model, str) and model.lstrip().startswith("{"):
+        model = parse_yaml(model, "model")
+    sweep: Sweep = build(Sweep, {"name": name, "model": model, "seed": seed})
+    if not SWEEP_NAME.fullmatch(sweep.name):
+        raise refusal("name", name, "up to 100 letters, digits, dots, dashes and underscores")
+    if isinstance(sweep.model, str) and sweep.model not in NAMED:
+        raise InputError(f"model: there is no {sweep.model!r}. {options(sweep.model, NAMED)}")
+    return sweep
+
+
+def _sides(sweep: Sweep, image: int | str | None) -> tuple[int, int]:
+    if (image := _USUAL_SIDES.get(sweep.architecture_name) if image is None else image) is None:
+        raise InputError("weights do not tell the images' size: give it, as in --image 28.")
+    if not (match := re.fullmatch(r"([1-9]\d{0,3})(?:[xX]([1-9]\d{0,3}))?", str(image).strip())):
+        raise refusal("image", image, "a side in pixels, or HEIGHTxWIDTH")
+    sides = int(match[1]), int(match[2] or match[1])
+    sweep.architecture.cost((*sides, 1), 1)  # refuses images that are too small
+    return sides
+
+
+def _staged(arrivals: Iterator[Arrival], stage: Path) -> tuple[list[Row], int]:
+    """Writes shards under their numbers. Gives all rows, and how many a shard has."""
+    rows: list[Row] = []
+    size = 0
+    for first in arrivals:
+        model_bytes = sum(tensor.nbytes for tensor in first.tensors.values())
+        size = max(1, min(_SHARD_MODELS, _SHARD_BYTES // model_bytes))
+        models = [first, *(model for _, model in zip(range(size - 1), arrivals, strict=False))]
+        tensors = {name: np.stack([m.tensors[name] for m in models]) for name in first.tensors}
+        own = [model.row for model in models]
+        (stage / str(len(rows) // size)).write_bytes(shard_bytes(own, tensors))
+        rows += own
+    return rows, size
+
+
+def _groups(rows: list[Row]) -> list[str]:
+    return sorted({row["favoured"] for row in rows} - {None})
+
+
+def _plan(rows: list[Row], shard_size: int) -> Plan:
+    """The true shares are unknown. These only mark the favoured group."""
+    counts = Counter((r["family"], r["severity"], r["favoured"], r["partition"]) for r in rows)
+    groups, cohorts = _groups(rows), []
+    for (name, severity, favoured, half), count in counts.items():
+        shares = {g: float(g == favoured) if favoured else 1 / len(groups) for g in groups}
+        cohorts.append(Cohort(Family(name, severity, shares, 0), half, 0, count))
+    return Plan(1, shard_size, tuple(cohorts))
+
+
+def _recipe(sweep: Sweep, blueprint: Blueprint, rows: list[Row]) -> dict[str, Any]:
+    recipe = {
+        "imported": digest(rows),
+        "seed": sweep.seed,
+        "data": {"image": blueprint.image, "classes": blueprint.classes, "groups": _groups(rows)},
+        "model": {"name": sweep.architecture_name, **asdict(sweep.architecture)},
+    }
+    return dict(json.loads(json.dumps(recipe)))
+
+
+def _publish(stored: SweepFolder, recipe: dict[str, Any], plan: Plan, stage: Path) -> None:
+    """Only what is missing, so that the same import finishes an interrupted one."""
+    if not (frozen := stored.frozen()):
+        created = datetime.now(UTC).isoformat(timespec="seconds")
+        versions = {"biaszoo": biaszoo.__version__}
+        stored.freeze(recipe, {"created": created, "source": "import", "versions": versions})
+    elif frozen["recipe"] != recipe:
+        raise _taken(stored.name)
+    if not stored.plans():
+        stored.add_plan(plan)
+    committed = stored.committed()
+    for shard in plan.shards():
+        draft = stage / str(shard.index)
+        if shard.name not in committed:
+            stored.commit(shard.name, draft.read_bytes(), {"models": len(shard)})
+        draft.unlink()
+
+
+def _taken(name: str) -> InputError:
+    return InputError(
+        f"the stored sweep {name!r} has other models, labels or settings. Choose another --name."
+    )

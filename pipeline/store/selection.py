@@ -1,0 +1,44 @@
+"""Which of a zoo's models a user's SQL or keywords ask for."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pipeline.errors import InputError
+from pipeline.store.places import Indices
+from pipeline.store.store import Store
+
+_WHOLE_QUERY = re.compile(r"(?:\s|--[^\n]*\n)*(select|with|from)\b", re.IGNORECASE)
+
+
+def rows_by_values(table: pa.Table, values: dict[str, Any]) -> Indices:
+    wanted = np.ones(len(table), bool)
+    for name, value in values.items():
+        is_list = isinstance(value, Iterable) and not isinstance(value, str)
+        try:
+            allowed = pa.array(list(value) if is_list else [value]).cast(table[name].type)
+            wanted &= pc.is_in(table[name], allowed).to_numpy()
+        except pa.ArrowException as error:
+            raise InputError(
+                f"{name} holds {table[name].type}, which cannot be matched with {value!r}."
+            ) from error
+    return np.flatnonzero(wanted)
+
+
+def rows_by_sql(store: Store, sql: str, ids: NDArray[np.str_]) -> Indices:
+    """A whole query also sets their order."""
+    from pipeline.store.query import run_query
+
+    is_whole = _WHOLE_QUERY.match(sql)
+    found = run_query(store, sql if is_whole else f"select model_id from models where (\n{sql}\n)")
+    if "model_id" not in found.column_names:
+        raise InputError("a query that selects models must give the column model_id.")
+    named = found.column(found.column_names.index("model_id")).cast(pa.string())
+    ranks = pc.index_in(pa.array(ids, pa.string()), named).fill_null(-1).to_numpy()
+    rows = np.flatnonzero(ranks >= 0)
+    return rows[np.argsort(ranks[rows], kind="stable")] if is_whole else rows

@@ -1,0 +1,184 @@
+"""Other people's weight files, into the store."""
+
+import json
+import shutil
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from digits import snapshot
+from zoos import SMALL, add_sweep, one, random_weights, save_keras_2, save_keras_3
+
+import biaszoo
+from pipeline.errors import InputError
+from pipeline.models.architecture import NAMED, Conv, Stack
+from pipeline.models.blueprint import Blueprint
+from pipeline.models.fitting import fitted
+from pipeline.models.weight_files import read_weight_file
+
+MODEL = "{conv: [{filters: 4}, {filters: 5, size: 2}], dense: [6]}"
+OPTIONS = ("--model", MODEL, "--image", "12x16")
+
+
+@pytest.fixture(autouse=True)
+def working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(files):
+    weights = random_weights(SMALL, len(files))
+    for index, file in enumerate(files):
+        save_keras_2(Path("theirs", file), one(weights, index))
+    return weights
+
+
+def imported(columns, **options):
+    biaszoo.import_models("theirs", model=MODEL, image="12x16", **options)
+    table = biaszoo.query(f"select {columns} from models order by file")
+    return [tuple(row.values()) for row in table.to_pylist()]
+
+
+def save_keras_archive(path, tensors):
+    save_keras_3("inner.h5", tensors)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.write("inner.h5", "model.weights.h5")
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("weights.h5", save_keras_2),
+        ("whole.hdf5", lambda path, tensors: save_keras_2(path, tensors, "model_weights")),
+        ("model.weights.h5", save_keras_3),
+        ("model.keras", save_keras_archive),
+    ],
+)
+def test_keras_layers_keep_their_order_though_their_shapes_are_alike(name, save):
+    blueprint = replace(SMALL, architecture=Stack((Conv(4),), (4,) * 12, batch_norm=True))
+    tensors = one(random_weights(blueprint, 1), 0)
+    save(Path(name), tensors)
+    np.testing.assert_equal(fitted(read_weight_file(Path(name)), blueprint), tensors)
+
+
+def test_a_file_that_keras_wrote(real_data):
+    path = real_data("models/lenet_weights_only.h5")
+    Path("theirs").mkdir()
+    shutil.copy(path, "theirs")
+    with pytest.raises(InputError, match="has 2 convolutions") as refusal:
+        biaszoo.import_models("theirs", model="mnist-cnn")
+    biaszoo.import_models("theirs", model=str(refusal.value).split("'")[1], image=40)
+    with h5py.File(path) as file:
+        expected = file["before_softmax/before_softmax/kernel:0"][()]
+    np.testing.assert_array_equal(biaszoo.open_store()[0].weights["output_kernel"], expected)
+
+
+@pytest.mark.parametrize(
+    ("blueprint", "model", "image"),
+    [
+        (SMALL, MODEL, "12x16"),
+        (Blueprint(NAMED["face-resnet"], (120, 120, 3), ("0", "1")), "face-resnet", None),
+    ],
+)
+def test_exported_state_dicts_come_back_the_same(blueprint, model, image):
+    weights = add_sweep("biaszoo-store", "m", blueprint, 2)
+    biaszoo.export(to="theirs", format="safetensors")
+    biaszoo.import_models("theirs", model=model, image=image)
+    zoo = biaszoo.open_store().select("from models order by file", sweep="theirs")
+    np.testing.assert_equal(zoo.weights(), weights)
+
+
+def test_folders_give_labels_and_halves():
+    write(
+        ["db/Test/asian/0.h5", "db/train/Asian/1.h5", "db/train/Asian/2.h5", "db/train/even/3.h5"]
+    )
+    assert imported("family, severity, favoured, partition, replicate", unbiased="even") == [
+        ("Asian", "biased", "Asian", "test", 0),
+        ("Asian", "biased", "Asian", "train", 0),
+        ("Asian", "biased", "Asian", "train", 1),
+        ("unbiased", "unbiased", None, "train", 0),
+    ]
+    assert [(s.name, s.planned, s.done) for s in biaszoo.status()] == [("theirs", 4, 4)]
+
+
+def test_a_table_gives_labels_severities_and_facts():
+    write(["a/0.h5", "1.h5", "2.h5"])
+    Path("labels.csv").write_text(
+        "\ufeffPath;Label;Severity;Split;Accuracy\r\n"
+        "a\\0.h5; red ;IV;Train;0,5\r\n./1.h5;=x;;test;\r\n"
+    )
+    assert imported("file, family, favoured, partition, accuracy", labels="labels.csv") == [
+        ("1.h5", "=x", "=x", "test", None),
+        ("a/0.h5", "IV-red", "red", "train", 0.5),
+    ]
+
+
+def test_without_halves_a_seeded_fifth_is_for_testing():
+    write([f"red/{n}.h5" for n in range(20)])
+    for name, seed in {"a": 0, "b": 0, "c": 1}.items():
+        imported("file", seed=seed, name=name)
+    zoo = biaszoo.open_store().select(partition="test")
+    a, b, c = (zoo.select(sweep=name).metadata("file") for name in "abc")
+    assert a == b != c
+    assert len(a) == len(c) == 4
+
+
+def test_unusable_repeated_and_diverged_models(cli):
+    weights = write(["train/red/0.h5", "train/red/1.h5"])
+    save_keras_2(Path("theirs/train/red/2.h5"), {k: t[0] * np.nan for k, t in weights.items()})
+    save_keras_2(Path("theirs/test/red/0.h5"), one(weights, 0))
+    cut = Path("theirs/train/red/1.h5")
+    cut.write_bytes(cut.read_bytes()[:-100])
+    status, _, error = cli("import", "theirs", *OPTIONS)
+    assert (status, "red/1.h5" in error, Path("biaszoo-store").exists()) == (2, True, False)
+    done = json.loads(cli("import", "theirs", *OPTIONS, "--skip-unusable", "--json")[1])
+    assert [(item["file"], item["reason"]) for item in done["left_out"]] == [
+        ("train/red/1.h5", "unusable"),
+        ("test/red/0.h5", "duplicate"),
+    ]
+    assert biaszoo.open_store().metadata("status")[0].to_pylist() == ["ok", "diverged"]
+
+
+def test_the_same_import_finishes_an_interrupted_one_and_another_is_refused(monkeypatch):
+    monkeypatch.setattr("jobs.exchange.importing._SHARD_MODELS", 2)
+    write([f"red/{n}.h5" for n in range(5)])
+    imported("file")
+    whole = snapshot(Path("biaszoo-store"))
+    for path in Path("biaszoo-store").rglob("0001-00001.*"):
+        path.unlink()
+    assert len(imported("file")) == 5
+    Path("theirs/red/3.h5").unlink()
+    with pytest.raises(InputError, match="another --name"):
+        imported("file")
+    assert snapshot(Path("biaszoo-store")) == whole
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments", "table", "cause"),
+    [
+        (["0.pt"], (), "", "save_file"),
+        (["red/0.h5", "1.h5"], (), "", "1.h5 is in no label's folder"),
+        (["train/a/0.h5", "val/a/0.h5"], (), "", "val/a/0.h5 is in neither"),
+        (["0.h5"], ("--model", "mnist-cnn", "--image", "28"), "", "{filters: 5, size: 2}]"),
+        (["0.h5"], ("--model", "face-resnet"), "", "must have biaszoo's names"),
+        (["0.h5"], ("--model", "mnist"), "", "Did you mean mnist-cnn"),
+        (["0.h5"], ("--image", "28"), "", "Check --image"),
+        (["0.h5"], ("--image", "2"), "", "at least"),
+        (["0.h5"], ("--name", "../up"), "", "letters, digits"),
+        (["red/0.h5"], ("--unbiased", "fair"), "", "no model is labelled 'fair'"),
+        (["0.h5"], (), "path,group\n0.h5,red", "no column 'label'"),
+        (["0.h5"], (), "path,label\n1.h5,red", "1.h5, which is not a file"),
+        (["0.h5"], (), "path,label\n0.h5,red\n./0.h5,blue", "more than once"),
+        (["0.h5"], (), "path,label,split\n0.h5,red,val", "must be train or test"),
+        (["0.h5"], (), "path,label,accuracy\n0.h5,red,97", "from 0 to 1"),
+    ],
+)
+def test_a_refused_import_stores_nothing(cli, files, arguments, table, cause):
+    write(files)
+    Path("labels.csv").write_text(table)
+    labels = ("--labels", "labels.csv") if table else ()
+    status, _, error = cli("import", "theirs", *OPTIONS, *arguments, *labels)
+    assert (status, cause in error) == (2, True), error
+    assert not Path("biaszoo-store").exists()
