@@ -4,13 +4,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from pipeline.models.blueprint import Shape
 from pipeline.store.shard_files import ShardFile
 from pipeline.store.shards import Tensors, stacked
 from pipeline.store.store import Store
@@ -20,6 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 8
+_FEW_ROWS = 8
 
 
 class Piece(NamedTuple):
@@ -27,15 +29,25 @@ class Piece(NamedTuple):
 
     file: ShardFile
     group: int
-    rows: Indices  # in the group
+    rows: Indices  # in the group, ascending
     positions: Indices  # among those wanted
 
-    def tensors(self, store: Store, shapes: dict[str, tuple[int, ...]]) -> Tensors:
+    def tensors(self, store: Store, shapes: dict[str, Shape]) -> Tensors:
         with self.file.opened(store) as file:
-            table = file.read_row_group(self.group, list(shapes), use_threads=False)
-            whole = np.array_equal(self.rows, np.arange(len(table)))
-            rows: Any = slice(None) if whole else self.rows
-            return {name: stacked(table[name], shape)[rows] for name, shape in shapes.items()}
+            if np.array_equal(self.rows, np.arange(file.metadata.row_group(self.group).num_rows)):
+                table = file.read_row_group(self.group, list(shapes), use_threads=False)
+                return {name: stacked(table[name], shape) for name, shape in shapes.items()}
+            return self._some(file, shapes)
+
+    def _some(self, file: pq.ParquetFile, shapes: dict[str, Shape]) -> Tensors:
+        """Decodes a few rows at a time, and none past the last that is wanted."""
+        tensors = {name: np.empty((len(self.rows), *s), np.float32) for name, s in shapes.items()}
+        batches = file.iter_batches(_FEW_ROWS, [self.group], list(shapes), use_threads=False)
+        for first, batch in zip(range(0, self.rows[-1] + 1, _FEW_ROWS), batches, strict=False):
+            own = slice(*np.searchsorted(self.rows, [first, first + _FEW_ROWS]))
+            for name, shape in shapes.items():
+                tensors[name][own] = stacked(batch[name], shape)[self.rows[own] - first]
+        return tensors
 
 
 @dataclass(frozen=True)
