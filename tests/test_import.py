@@ -182,3 +182,27 @@ def test_a_refused_import_stores_nothing(cli, files, arguments, table, cause):
     status, _, error = cli("import", "theirs", *OPTIONS, *arguments, *labels)
     assert (status, cause in error) == (2, True), error
     assert not Path("biaszoo-store").exists()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_imported_model_gives_the_logits_that_keras_does(monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    keras = pytest.importorskip("keras")
+    layers, images = keras.layers, np.random.default_rng(0).random((2, 12, 16, 3), np.float32)
+    convolutions = [layers.Conv2D(*shape, activation="relu") for shape in ((4, 3), (5, 2))]
+    network = keras.Sequential(
+        [
+            keras.Input(SMALL.image),
+            *(layer for conv in convolutions for layer in (conv, layers.MaxPooling2D())),
+            *(layers.Flatten(), layers.Dense(6, "relu"), layers.Dropout(0.3), layers.Dense(3)),
+        ]
+    )
+    Path("theirs").mkdir()
+    expected = []
+    for seed, name in enumerate(["0.h5", "1.keras", "2.weights.h5"]):
+        network.set_weights(list(one(random_weights(SMALL, 1, seed), 0).values()))
+        (network.save_weights if "weights" in name else network.save)(f"theirs/{name}")
+        expected.append(network(images))
+    imported("file")
+    found = [model(images) for model in biaszoo.open_store().select("from models order by file")]
+    np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -16,6 +16,8 @@ import biaszoo
 from pipeline.errors import InputError
 from pipeline.models.architecture import Conv, Stack
 from pipeline.store.layer_statistics import layer_statistics
+from pipeline.store.shards import SNAPSHOTS, shard_bytes
+from pipeline.store.store import Store
 
 WIDER = replace(SMALL, architecture=Stack((Conv(4), Conv(5, 2)), (9,)))
 
@@ -206,3 +208,15 @@ def test_damaged_weights_are_never_given_and_statistics_do_not_read_them(store, 
     assert biaszoo.query(sql, store=tmp_path).to_pylist() == [
         {"l2": pytest.approx(norm), "size": 108}
     ]
+
+
+def test_a_shard_may_have_no_snapshot(tmp_path):
+    """As when all its models stop before the first epoch that is kept."""
+    weights = add_sweep(tmp_path, "m", count=2, shard_size=1)
+    sweep, kept = Store(tmp_path).sweep("m"), [{"model_id": "m-1", "sweep": "m", "epoch": 3}]
+    sweep.freeze(sweep.frozen()["recipe"] | {"training": {"keep_epochs": [3]}}, {})
+    for index in (0, 1):
+        content = shard_bytes(kept[:index], one(weights, slice(index)), SNAPSHOTS)
+        sweep.files.publish(f"snapshots/0001-0000{index}.parquet", content)
+    assert biaszoo.open_store(tmp_path).snapshots().metadata(SNAPSHOTS.names).to_pylist() == kept
+    assert len(biaszoo.query("from snapshots", store=tmp_path)) == 1

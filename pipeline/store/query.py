@@ -36,7 +36,7 @@ def run_query(store: Store, sql: str) -> pa.Table:
                 raise InputError("a query must be one SELECT statement.")
             _add_tables(connection, store)
             return connection.sql(sql).to_arrow_table()
-    except (duckdb.Error, pa.ArrowException) as error:
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
         raise InputError(f"the query failed: {error}") from error
 
 
@@ -44,7 +44,9 @@ def _add_tables(connection: duckdb.DuckDBPyConnection, store: Store) -> None:
     def dataset(paths: Iterable[str], fields: Iterable[pa.Field]) -> ds.Dataset:
         checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
         parquet = ds.ParquetFileFormat(default_fragment_scan_options=checked)
-        return ds.dataset(list(paths), pa.schema(fields), parquet, store.files.filesystem)
+        return ds.FileSystemDataset.from_paths(
+            list(paths), pa.schema(fields), parquet, store.files.filesystem
+        )
 
     def shards(files: list[ShardFile], fields: Iterable[pa.Field]) -> ds.Dataset:
         return dataset((store.files.path(file.name) for file in files), fields)
