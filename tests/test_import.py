@@ -107,7 +107,7 @@ def test_a_table_gives_labels_severities_and_facts():
     write(["a/0.h5", "1.h5", "2.h5"])
     Path("labels.csv").write_text(
         "\ufeffPath;Label;Severity;Split;Accuracy\r\n"
-        "a\\0.h5; red ;IV;Train;0,5\r\n./1.h5;=x;;test;\r\n"
+        "a\\0.h5; red ;IV;Train;0,5\r\n./1.h5;=x;;test;NaN\r\n"
     )
     assert imported("file, family, favoured, partition, accuracy", labels="labels.csv") == [
         ("1.h5", "=x", "=x", "test", None),

@@ -30,6 +30,7 @@ _PICKLED = (
     " PyTorch's own files can run code when read: save each model with "
     "safetensors.torch.save_file(model.state_dict(), 'N.safetensors')."
 )
+_MISSING = ("nan", "na", "n/a", "null")
 _DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+([eE][-+]?\d+)?")  # but not 1,234
 
 
@@ -115,6 +116,8 @@ def _from_table(folder: Path, table: Path) -> list[Entry]:
 
 
 def _fact(name: str, text: str, key: str) -> Any:
+    if text.lower() in _MISSING:
+        return None
     text = text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
     value = build(_FACTS[name], text, f"{key}: {name}")
     if name in ("accuracy", "share", "dropout"):

@@ -25,13 +25,12 @@ def layer_statistics(tensors: Mapping[str, NDArray[np.float32]], models: int) ->
         rows, at_once = tensor.reshape(models, size), max(1, _VALUES_AT_ONCE // size)
         for first in range(0, models, at_once):
             measures[:, first : first + at_once, place] = _measured(rows[first : first + at_once])
-    measures = measures.reshape(len(_MEASURES), -1)
-    unsound = ~np.isfinite(measures).all(0)
+    unsound = ~np.isfinite(measures).all(0).ravel()
     entries = pa.StructArray.from_arrays(
         [
             pa.array(list(tensors) * models, pa.string()),
             pa.array(sizes * models, pa.int64()),
-            *(pa.array(measure, mask=unsound) for measure in measures),
+            *(pa.array(measure.ravel(), mask=unsound) for measure in measures),
         ],
         fields=list(_ENTRY),
     )

@@ -222,7 +222,7 @@ def _listed(names: str | Iterable[str]) -> list[str]:
 
 
 def _chosen(shapes: dict[str, Shape], patterns: list[str]) -> dict[str, Shape]:
-    chosen = {}
+    chosen: dict[str, Shape] = {}
     for pattern in patterns:
         found = {
             name: shape
