@@ -22,7 +22,7 @@ import biaszoo
 from jobs.reports.text import aligned
 from jobs.sweep.experiment import digest
 from pipeline.models.architecture import NAMED
-from pipeline.models.blueprint import Blueprint
+from pipeline.models.blueprint import Blueprint, model_bytes
 from pipeline.store.plans import Cohort, Family, Plan
 from pipeline.store.shards import shard_bytes
 from pipeline.store.store import Store
@@ -30,7 +30,7 @@ from pipeline.store.store import Store
 GROUPS = ("red", "green", "blue")
 SEVERITIES = {"I": 0.99, "II": 0.9, "III": 0.8, "IV": 0.6}
 BLUEPRINT = Blueprint(NAMED["mnist-cnn"], (28, 28, 3), tuple("0123456789"))
-MODEL_BYTES = 4 * BLUEPRINT.architecture.cost(BLUEPRINT.image, 10).parameters
+MODEL_BYTES = model_bytes(BLUEPRINT.shapes)
 H5_FILES = 4000  # each costs the same, so a sample gives the rate
 QUERIES = {
     "metadata query": "select severity, count(*), avg(accuracy) from models group by 1",

@@ -1,7 +1,6 @@
 """Stored models as npz, safetensors or ONNX files."""
 
 import json
-import math
 import os
 import shutil
 import tempfile
@@ -13,6 +12,7 @@ from typing import Any
 from jobs.exchange.array_files import Streamed, write_npz, write_safetensors
 from jobs.exchange.progress import progress
 from pipeline.errors import InputError
+from pipeline.models.blueprint import model_bytes
 from pipeline.models.stored_model import StoredModel
 from pipeline.models.torch_layout import Floats, state_dict, torch_layout
 from pipeline.store.zoo import Zoo, open_store
@@ -56,7 +56,7 @@ def export(
             "choose one with --where \"model_id = '...'\"."
         )
     folder = path.parent if is_file else path
-    _check_room(folder, 4 * len(zoo) * sum(map(math.prod, shapes.values())))
+    _check_room(folder, len(zoo) * model_bytes(shapes))
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".", folder) as name:
         drafts = Path(name)

@@ -14,6 +14,10 @@ Kind = Literal["conv", "norm", "dense", "relu", "pool", "add", "flatten", "mean"
 Shape = tuple[int, ...]
 
 
+def model_bytes(shapes: dict[str, Shape]) -> int:
+    return 4 * sum(map(math.prod, shapes.values()))
+
+
 @dataclass(frozen=True)
 class Step:
     kind: Kind

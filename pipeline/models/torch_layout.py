@@ -16,6 +16,7 @@ TORCH_NAMES = {
     "mean": "running_mean",
     "var": "running_var",
 }
+_AXES = {1: (0,), 2: (1, 0), 4: (3, 2, 0, 1)}  # a vector, a dense kernel, a convolution's
 
 
 class TorchTensor(NamedTuple):
@@ -52,9 +53,6 @@ def torch_layout(blueprint: Blueprint) -> dict[str, TorchTensor]:
                 _AXES[len(spread)],
             )
     return layout
-
-
-_AXES = {1: (0,), 2: (1, 0), 4: (3, 2, 0, 1)}
 
 
 def state_dict(blueprint: Blueprint, tensors: dict[str, Floats]) -> dict[str, Floats]:

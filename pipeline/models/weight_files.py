@@ -18,7 +18,15 @@ from pipeline.models.torch_layout import TORCH_NAMES, Floats
 
 SUFFIXES = (".h5", ".hdf5", ".keras", ".safetensors")
 MOST_BYTES = 2**30
-_UNREADABLE = (OSError, KeyError, TypeError, ValueError, RuntimeError, zipfile.BadZipFile)
+_UNREADABLE = (
+    OSError,
+    AttributeError,
+    KeyError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+    zipfile.BadZipFile,
+)
 _TORCH_ORDER = list(dict.fromkeys(TORCH_NAMES.values()))
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.models.blueprint import Shape, model_bytes
 from pipeline.store.places import Piece, read_ahead
 from pipeline.store.store import Store
 
 Batch = dict[str, Any]  # arrays of tensors and of metadata, each [models, ...]
+Arrays = list[NDArray[Any]]  # some models' positions in the zoo, then their tensors
 
 
 def in_jax(arrays: Batch) -> Batch:
@@ -28,7 +31,7 @@ class Batches:
 
     store: str  # each process makes its own connection
     pieces: list[Piece] = field(repr=False)
-    shapes: dict[str, tuple[int, ...]]
+    shapes: dict[str, Shape]
     columns: dict[str, NDArray[Any]] = field(repr=False)
     size: int
     seed: int | None  # None keeps the stored order
@@ -66,17 +69,20 @@ class Batches:
         if not pieces:
             return
         store, counts = Store(self.store), [len(piece.rows) for piece in pieces]
-        model_bytes = 4 * sum(map(math.prod, self.shapes.values()))
-        reserve = max(self.size, buffer_bytes // max(1, model_bytes) if rng else 0)
-        buffer = _Buffer(self.shapes, min(reserve + max(counts), sum(counts)), rng)
+        buffer: _Queue | _Pool = _Queue()
+        reserve = self.size
+        if rng:
+            reserve = max(reserve, buffer_bytes // max(1, model_bytes(self.shapes)))
+            buffer = _Pool(self.shapes, min(reserve + max(counts), sum(counts)), rng)
 
         def batch() -> Batch:
-            positions, tensors = buffer.take(self.size)
-            return {name: column[positions] for name, column in self.columns.items()} | tensors
+            positions, *tensors = buffer.take(min(self.size, len(buffer)))
+            columns = {name: column[positions] for name, column in self.columns.items()}
+            return columns | dict(zip(self.shapes, tensors, strict=True))
 
         read = read_ahead(lambda piece: piece.tensors(store, self.shapes), pieces)
         for tensors, piece in zip(read, pieces, strict=True):
-            buffer.put(piece.positions, tensors)
+            buffer.put([piece.positions, *tensors.values()])
             while len(buffer) >= reserve:
                 yield batch()
         while len(buffer):
@@ -92,14 +98,35 @@ def _between(pieces: Sequence[Piece], start: int, stop: int) -> Iterator[Piece]:
             yield piece._replace(rows=piece.rows[own], positions=piece.positions[own])
 
 
-class _Buffer:
-    """Slots for models, which leave at random, or in the order that they came."""
+class _Queue:
+    """Models that leave in the order that they came."""
 
-    def __init__(
-        self, shapes: dict[str, tuple[int, ...]], slots: int, rng: np.random.Generator | None
-    ) -> None:
-        self._tensors = {name: np.empty((slots, *s), np.float32) for name, s in shapes.items()}
-        self._positions = np.empty(slots, np.intp)
+    def __init__(self) -> None:
+        self._parts: deque[Arrays] = deque()
+
+    def __len__(self) -> int:
+        return sum(len(part[0]) for part in self._parts)
+
+    def put(self, arrays: Arrays) -> None:
+        self._parts.append(arrays)
+
+    def take(self, count: int) -> Arrays:
+        taken = []
+        while count:
+            part = self._parts.popleft()
+            if len(part[0]) > count:
+                self._parts.appendleft([array[count:] for array in part])
+            taken.append([array[:count] for array in part])
+            count -= len(taken[-1][0])
+        return list(map(np.concatenate, zip(*taken, strict=True)))
+
+
+class _Pool:
+    """Slots for models, which leave at random."""
+
+    def __init__(self, shapes: dict[str, Shape], slots: int, rng: np.random.Generator) -> None:
+        tensors = [np.empty((slots, *shape), np.float32) for shape in shapes.values()]
+        self._arrays: Arrays = [np.empty(slots, np.intp), *tensors]
         self._slots = np.arange(slots)  # the full ones first
         self._full = 0
         self._rng = rng
@@ -107,17 +134,18 @@ class _Buffer:
     def __len__(self) -> int:
         return self._full
 
-    def put(self, positions: NDArray[np.intp], tensors: Batch) -> None:
-        slots = self._slots[self._full : self._full + len(positions)]
+    def put(self, arrays: Arrays) -> None:
+        slots = self._slots[self._full : self._full + len(arrays[0])]
         self._full += len(slots)
-        self._positions[slots] = positions
-        for name, tensor in tensors.items():
-            self._tensors[name][slots] = tensor
+        for own, array in zip(self._arrays, arrays, strict=True):
+            own[slots] = array
 
-    def take(self, most: int) -> tuple[NDArray[np.intp], Batch]:
-        count, full = min(most, self._full), self._slots[: self._full]
-        chosen = self._rng.choice(len(full), count, False) if self._rng else np.arange(count)
-        slots = full[chosen]
-        full[:] = np.concatenate([np.delete(full, chosen), slots])
+    def take(self, count: int) -> Arrays:
+        chosen = self._rng.choice(self._full, count, replace=False)
         self._full -= count
-        return self._positions[slots], {name: t[slots] for name, t in self._tensors.items()}
+        # The last full slots move into the gaps, so a draw costs the same in any size of pool.
+        last = np.arange(self._full, self._full + count)
+        slots = self._slots[chosen]
+        self._slots[chosen[chosen < self._full]] = self._slots[np.setdiff1d(last, chosen)]
+        self._slots[last] = slots
+        return [array[slots] for array in self._arrays]

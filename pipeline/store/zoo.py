@@ -1,6 +1,5 @@
 """A store's models from Python: select some, then take their metadata, weights or batches."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pipeline.errors import InputError
-from pipeline.models.blueprint import Blueprint, Shape
+from pipeline.models.blueprint import Blueprint, Shape, model_bytes
 from pipeline.models.stored_model import StoredModel
 from pipeline.store.batches import Batches, in_jax
 from pipeline.store.places import Indices, Piece, Places, read_ahead
@@ -145,7 +144,7 @@ class Zoo:
     def weights(self, layers: Names = None, *, as_jax: bool = False) -> dict[str, Any]:
         """One float32 array a tensor, [models, ...], in this zoo's order."""
         shapes = self.shapes(layers)
-        if (size := len(self) * _bytes(shapes)) > _memory():
+        if (size := len(self) * model_bytes(shapes)) > _memory():
             raise InputError(
                 f"these weights take {size / 1e9:,.1f} GB, more than this machine's memory. "
                 "Select fewer models or layers, or stream them with `batches`."
@@ -201,7 +200,9 @@ class Zoo:
         sweep_of_file = np.unique([f.sweep for f in self._models.files], return_inverse=True)[1]
         changes = np.flatnonzero(np.diff(sweep_of_file[self._models.file])) + 1
         for rows in filter(len, np.split(np.arange(len(self)), changes)):
-            at_once = max(1, _CHUNK_BYTES // max(1, _bytes(self._only(rows[:1]).shapes(layers))))
+            at_once = max(
+                1, _CHUNK_BYTES // max(1, model_bytes(self._only(rows[:1]).shapes(layers)))
+            )
             for first in range(0, len(rows), at_once):
                 yield self._only(rows[first : first + at_once])
 
@@ -233,10 +234,6 @@ def _chosen(shapes: dict[str, Shape], patterns: list[str]) -> dict[str, Shape]:
             raise InputError(f"no tensor is named {pattern!r}. Known: {', '.join(shapes)}.")
         chosen |= found
     return chosen
-
-
-def _bytes(shapes: dict[str, Shape]) -> int:
-    return 4 * sum(map(math.prod, shapes.values()))
 
 
 def _memory() -> int:
