@@ -20,7 +20,7 @@ from pipeline.models.fitting import fitted
 from pipeline.models.weight_files import read_weight_file
 
 MODEL = "{conv: [{filters: 4}, {filters: 5, size: 2}], dense: [6]}"
-OPTIONS = ("--model", MODEL, "--image", "12x16")
+OPTIONS = ("--model", MODEL, "--image", "12x16", "--store-only")
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +36,7 @@ def write(files):
 
 
 def imported(columns, **options):
-    biaszoo.import_models("theirs", model=MODEL, image="12x16", **options)
+    biaszoo.import_models("theirs", model=MODEL, image="12x16", store_only=True, **options)
     table = biaszoo.query(f"select {columns} from models order by file")
     return [tuple(row.values()) for row in table.to_pylist()]
 
@@ -69,7 +69,8 @@ def test_a_file_that_keras_wrote(real_data):
     shutil.copy(path, "theirs")
     with pytest.raises(InputError, match="has 2 convolutions") as refusal:
         biaszoo.import_models("theirs", model="mnist-cnn")
-    biaszoo.import_models("theirs", model=str(refusal.value).split("'")[1], image=40)
+    done = biaszoo.import_models("theirs", model=str(refusal.value).split("'")[1], image=40)
+    assert "Level 4 was not run" in str(done.summary)
     with h5py.File(path) as file:
         expected = file["before_softmax/before_softmax/kernel:0"][()]
     np.testing.assert_array_equal(biaszoo.open_store()[0].weights["output_kernel"], expected)
@@ -85,7 +86,7 @@ def test_a_file_that_keras_wrote(real_data):
 def test_exported_state_dicts_come_back_the_same(blueprint, model, image):
     weights = add_sweep("biaszoo-store", "m", blueprint, 2)
     biaszoo.export(to="theirs", format="safetensors")
-    biaszoo.import_models("theirs", model=model, image=image)
+    biaszoo.import_models("theirs", model=model, image=image, store_only=True)
     zoo = biaszoo.open_store().select("from models order by file", sweep="theirs")
     np.testing.assert_equal(zoo.weights(), weights)
 
@@ -101,6 +102,25 @@ def test_folders_give_labels_and_halves():
         ("unbiased", "unbiased", None, "train", 0),
     ]
     assert [(s.name, s.planned, s.done) for s in biaszoo.status()] == [("theirs", 4, 4)]
+
+
+def test_level_4_finds_a_planted_mark_and_its_control_does_not(cli):
+    weights = random_weights(SMALL, 120)
+    for index in range(120):
+        label, half = ("red", "blue", "unbiased")[index % 3], ("train", "test")[index % 2]
+        tensors = one(weights, index)
+        tensors["conv0_kernel"][:, :, index % 3] += 1
+        save_keras_2(Path("theirs", half, label, f"{index}.h5"), tensors)
+    evaluation = ("--evaluation", "{detector_width: 8, detector_epochs: 100}")
+    status, out, _ = cli("import", "theirs", *OPTIONS[:-1], *evaluation)
+    assert (status, "named rightly" in out) == (0, True)
+    sql = "select value from results where metric = 'accuracy' order by settings"
+    found, control = biaszoo.query(sql)[0].to_pylist()
+    assert found > 0.9
+    assert control < 0.7
+    sql = "select partition, count(*) from scores join models using (model_id) group by 1"
+    assert biaszoo.query(sql).to_pylist() == [{"partition": "test", "count_star()": 60}]
+    assert "shuffled labels" in Path("biaszoo-store/theirs/report.html").read_text()
 
 
 def test_a_table_gives_labels_severities_and_facts():
@@ -166,6 +186,7 @@ def test_the_same_import_finishes_an_interrupted_one_and_another_is_refused(monk
         (["0.h5"], ("--model", "mnist"), "", "Did you mean mnist-cnn"),
         (["0.h5"], ("--image", "28"), "", "Check --image"),
         (["0.h5"], ("--image", "2"), "", "at least"),
+        (["0.h5"], ("--evaluation", "{detector_width: 0}"), "", "evaluation.detector_width"),
         (["0.h5"], ("--name", "../up"), "", "letters, digits"),
         (["red/0.h5"], ("--unbiased", "fair"), "", "no model is labelled 'fair'"),
         (["0.h5"], (), "path,group\n0.h5,red", "no column 'label'"),

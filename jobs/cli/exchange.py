@@ -1,11 +1,14 @@
 """The commands that take models out of a store and into it: export and import."""
 
 from dataclasses import asdict
+from typing import Any
 
 import biaszoo
 from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
 from jobs.cli.left_out import left_out_text
 from jobs.reports.text import aligned
+
+_NOT_PASSED = ("command", "json")
 
 
 def add_commands(commands: Commands) -> None:
@@ -45,25 +48,35 @@ def add_commands(commands: Commands) -> None:
     add("--unbiased", metavar="LABEL", help="the label of the fair models (default: unbiased)")
     add("--seed", type=int, default=0, help="for level 4, and for the split if there is none")
     add("--skip-unusable", action="store_true", help="leave out files that cannot be imported")
+    add("--evaluation", metavar="YAML", help="for level 4, as in '{blocks: [symmetric, dxd+max]}'")
+    add("--store-only", action="store_true", help="do not run level 4")
     add_json_option(parser)
+
+
+def _options(arguments: Arguments) -> dict[str, Any]:
+    """They have the names of the function's parameters."""
+    return {name: value for name, value in vars(arguments).items() if name not in _NOT_PASSED}
 
 
 def _export(arguments: Arguments) -> None:
     """Write stored models as npz, safetensors or ONNX."""
-    options = ("to", "where", "format", "layers", "epoch", "store")
-    done = biaszoo.export(arguments.sweep, **{name: getattr(arguments, name) for name in options})
+    done = biaszoo.export(**_options(arguments))
     print(f"Wrote {done.models:,} model{'s' * (done.models > 1)} to {done.path}")
 
 
 def _import(arguments: Arguments) -> None:
     """Store other people's models as a sweep, and run level 4 on them."""
-    options = ("model", "name", "image", "labels", "unbiased", "seed", "skip_unusable", "store")
-    done = biaszoo.import_models(arguments.path, **{n: getattr(arguments, n) for n in options})
+    done = biaszoo.import_models(**_options(arguments))
     if arguments.json:
-        print_json({"models": done.models, **asdict(done)})
+        facts = {key: getattr(done, key) for key in ("sweep", "models", "families", "report")}
+        print_json(facts | {"left_out": list(map(asdict, done.left_out))})
         return
     if done.left_out:
         print(left_out_text(done.left_out), end="\n\n")
     rows = [[name, n.get("train", 0), n.get("test", 0)] for name, n in done.families.items()]
     print(aligned([["family", "train", "test"], *rows]), end="\n\n")
+    if done.summary:
+        print(done.summary, end="\n\n")
     print(f"The sweep {done.sweep} holds {done.models:,} models.")
+    if done.report:
+        print(f"Report: {done.report}")

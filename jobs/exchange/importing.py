@@ -17,17 +17,19 @@ import biaszoo
 from jobs.exchange.arrivals import Arrival, Arrivals
 from jobs.exchange.listing import listed
 from jobs.exchange.progress import progress
+from jobs.reports.report import report_page
+from jobs.reports.summary import Summary
 from jobs.sweep.experiment import digest
 from jobs.sweep.spec import Sweep
-from jobs.sweep.typed import build, options, parse_yaml, refusal
+from jobs.sweep.spec import _check as check_sweep
+from jobs.sweep.typed import build, parse_yaml, refusal
 from pipeline.data.catalogue import LeftOut
 from pipeline.errors import InputError
 from pipeline.files import cache_folder
-from pipeline.models.architecture import NAMED
 from pipeline.models.blueprint import Blueprint
 from pipeline.store.plans import Cohort, Family, Plan
 from pipeline.store.shards import shard_bytes
-from pipeline.store.store import SWEEP_NAME, Store, SweepFolder
+from pipeline.store.store import REPORT, Store, SweepFolder
 
 _USUAL_SIDES = {"mnist-cnn": 28, "face-cnn": 120, "face-resnet": 120, "emotion-cnn": 128}
 _SHARD_BYTES = 2**25
@@ -41,6 +43,8 @@ class Imported:
     sweep: str
     families: dict[str, dict[str, int]]  # how many models each has in each half
     left_out: list[LeftOut]
+    summary: Summary | None  # both None if the models were only stored
+    report: Path | str | None
 
     @property
     def models(self) -> int:
@@ -57,15 +61,18 @@ def import_models(
     unbiased: str | None = None,
     seed: int = 0,
     skip_unusable: bool = False,
+    evaluation: str | Mapping[str, Any] | None = None,
+    store_only: bool = False,
     store: str | os.PathLike[str] | None = None,
 ) -> Imported:
     """Stores the models under the folder `path` as a sweep, and runs level 4 on them.
 
-    `model` is their architecture, as in a sweep file, and `image` their input's side, or HxW.
+    `model` and `evaluation` are as in a sweep file, and `image` is the input's side, or HxW.
     Folder names label them, unless the table `labels` does. `unbiased` is the fair models' label.
     """
     folder, location = Path(path).expanduser().resolve(), Store(store)
-    sweep = _sweep(name or re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.name).strip("_.-"), model, seed)
+    name = name or re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.name).strip("_.-")
+    sweep = _sweep(name=name, seed=seed, model=model, evaluation=evaluation or {})
     arrivals = Arrivals(folder, sweep, _sides(sweep, image), skip_unusable)
     entries, unlisted = listed(folder, Path(labels) if labels else None, unbiased, seed)
     if (frozen := location.sweep(sweep.name).frozen()) and not frozen["recipe"].get("imported"):
@@ -81,20 +88,21 @@ def import_models(
         plan = _plan(rows, size)
         with location.writing(sweep.name) as stored:
             _publish(stored, _recipe(sweep, arrivals.blueprint, rows), plan, Path(stage))
+            summary = None if store_only else _evaluated(stored, sweep)
     families: dict[str, dict[str, int]] = {}
     for cohort in plan.cohorts:
         families.setdefault(cohort.family.name, {})[cohort.partition] = len(cohort)
-    return Imported(sweep.name, families, unlisted + arrivals.left_out)
+    report = stored.report_path if summary else None
+    return Imported(sweep.name, families, unlisted + arrivals.left_out, summary, report)
 
 
-def _sweep(name: str, model: str | Mapping[str, Any], seed: int) -> Sweep:
-    if isinstance(model, str) and model.lstrip().startswith("{"):
-        model = parse_yaml(model, "model")
-    sweep: Sweep = build(Sweep, {"name": name, "model": model, "seed": seed})
-    if not SWEEP_NAME.fullmatch(sweep.name):
-        raise refusal("name", name, "up to 100 letters, digits, dots, dashes and underscores")
-    if isinstance(sweep.model, str) and sweep.model not in NAMED:
-        raise InputError(f"model: there is no {sweep.model!r}. {options(sweep.model, NAMED)}")
+def _sweep(**keys: Any) -> Sweep:
+    """A section may come as YAML text, from the command line."""
+    for key, value in keys.items():
+        if isinstance(value, str) and value.lstrip().startswith("{"):
+            keys[key] = parse_yaml(value, key)
+    sweep: Sweep = build(Sweep, keys)
+    check_sweep(sweep)
     return sweep
 
 
@@ -163,6 +171,16 @@ def _publish(stored: SweepFolder, recipe: dict[str, Any], plan: Plan, stage: Pat
         if shard.name not in committed:
             stored.commit(shard.name, draft.read_bytes(), {"models": len(shard)})
         draft.unlink()
+
+
+def _evaluated(stored: SweepFolder, sweep: Sweep) -> Summary:
+    from jobs.evaluation.imported import evaluate_imported  # loads JAX
+
+    evaluate_imported(stored, sweep.evaluation, sweep.seed)
+    summary = Summary.read(stored)
+    if not stored.files.has(REPORT):
+        stored.files.publish(REPORT, report_page(summary))
+    return summary
 
 
 def _taken(name: str) -> InputError:
