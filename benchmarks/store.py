@@ -32,6 +32,7 @@ SEVERITIES = {"I": 0.99, "II": 0.9, "III": 0.8, "IV": 0.6}
 BLUEPRINT = Blueprint(NAMED["mnist-cnn"], (28, 28, 3), tuple("0123456789"))
 MODEL_BYTES = model_bytes(BLUEPRINT.shapes)
 H5_FILES = 4000  # each costs the same, so a sample gives the rate
+ROUNDS = 3
 QUERIES = {
     "metadata query": "select severity, count(*), avg(accuracy) from models group by 1",
     "query of layer statistics": "select tensor, avg(std), max(l2) from layers group by 1",
@@ -152,24 +153,35 @@ def _uncache(folder):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def _scans(folder, cached):
+    """One round: the store's rate and memory, then h5py's rate in one process and on all cores."""
+    files, rates = sorted((folder / "h5").iterdir()), []
+    if not cached:
+        _uncache(folder / "store")
+    [(rate, peak)] = _in_new_processes(scan, [folder / "store"], [False])
+    for processes in (1, len(os.sched_getaffinity(0))):
+        if not cached:
+            _uncache(folder / "h5")
+        shares = [files[first::processes] for first in range(processes)]
+        rates.append(len(files) * MODEL_BYTES / max(_in_new_processes(read_h5_files, shares)))
+    return rate, peak, *rates
+
+
+def _rate_text(rate, peak):
+    return f"{rate / 1e6:,.0f} MB/s in {peak / 1e9:.2f} GB"
+
+
 def measurements(folder):
-    store, files = folder / "store", sorted((folder / "h5").iterdir())
-    cores = len(os.sched_getaffinity(0))
-    for cache in ("from disk", "cached"):
-        if cache == "from disk":
-            _uncache(folder)
-        [(rate, peak)] = _in_new_processes(scan, [store], [False])
-        figure = f"{rate / 1e6:,.0f} MB/s in {peak / 1e9:.2f} GB"
-        yield [f"full scan, {cache}", figure, "500 MB/s in 2 GB"]
-        for processes in (1, cores):
-            if cache == "from disk":
-                _uncache(folder / "h5")
-            shares = [files[first::processes] for first in range(processes)]
-            peer = len(files) * MODEL_BYTES / max(_in_new_processes(read_h5_files, shares))
+    store = folder / "store"
+    for cached in (False, True):
+        rate, peak, *peers = np.median([_scans(folder, cached) for _ in range(ROUNDS)], 0)
+        label = f"full scan, {'cached' if cached else 'from disk'}"
+        yield [label, _rate_text(rate, peak), "500 MB/s in 2 GB"]
+        for way, peer in zip(("one process", "a process a core"), peers, strict=True):
             figure = f"{peer / 1e6:,.0f} MB/s; the store is {rate / peer:.1f}x"
-            yield [f"  one .h5 a model, h5py in {processes} process(es)", figure, "10x"]
-    [(rate, peak)] = _in_new_processes(scan, [store], [True])
-    yield ["shuffled batches, cached", f"{rate / 1e6:,.0f} MB/s in {peak / 1e9:.2f} GB", ""]
+            yield [f"  one .h5 a model, {way}", figure, "10x"]
+    [shuffled] = _in_new_processes(scan, [store], [True])
+    yield ["shuffled batches, cached", _rate_text(*shuffled), ""]
     [(opening, times)] = _in_new_processes(fetch, [store])
     yield ["open the store", f"{opening:.2f} s", ""]
     figure = f"{1e3 * statistics.median(times):.0f} ms, at most {1e3 * max(times):.0f}"

@@ -78,15 +78,13 @@ class Zoo:
             _epochs=None if self._epochs is None else self._epochs[rows],
         )
 
-    def select(self, sql: str | None = None, /, **values: Any) -> "Zoo":
+    def select(self, sql: str | None = None, **values: Any) -> "Zoo":
         """The models for which a condition on `models` holds, or whose ids a SELECT gives.
 
         Each keyword names a column, and gives its value or a list of values.
         """
-        named = values.get("sweep", [])
-        for sweep in [named] if isinstance(named, str) else named or []:
-            if sweep not in self._blueprints:
-                self._store.stored_sweep(sweep)
+        if isinstance(sweep := values.get("sweep"), str) and sweep not in self._blueprints:
+            self._store.stored_sweep(sweep)  # refuses it, and names the others
         zoo = self._only(rows_by_values(self.metadata(values), values)) if values else self
         return zoo if sql is None else zoo._only(rows_by_sql(self._store, sql, zoo.ids))
 
