@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from detectors.ranks import rank_tests as rank_tests
     from jobs.align import align as align
     from jobs.evaluation.saved_detectors import weight_detectors as weight_detectors
+    from jobs.exchange.export import export as export
+    from jobs.exchange.importing import import_models as import_models
     from jobs.predictions.apply import apply_mitigation as apply_mitigation
     from jobs.predictions.estimator import Mitigator as Mitigator
     from jobs.predictions.fairness import fairness as fairness
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from jobs.sweep.status import status as status
     from pipeline.errors import InputError as InputError
     from pipeline.store.query import query as query
+    from pipeline.store.zoo import open_store as open_store
 
 __version__ = "0.1.0"
 
@@ -28,6 +31,9 @@ _HOMES = {
     "InputError": "pipeline.errors",
     "Mitigator": "jobs.predictions.estimator",
     "apply_mitigation": "jobs.predictions.apply",
+    "export": "jobs.exchange.export",
+    "import_models": "jobs.exchange.importing",
+    "open_store": "pipeline.store.zoo",
     "fairness": "jobs.predictions.fairness",
     "fit_mitigation": "jobs.predictions.mitigate",
     "align": "jobs.align",
