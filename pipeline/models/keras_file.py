@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.errors import InputError
+from pipeline.models.depthwise import depthwise_conv
 from pipeline.models.graph import Arrays, Kind, Step, Tap
 
 os.environ.setdefault("KERAS_BACKEND", "jax")  # read on import; its default is TensorFlow
@@ -73,6 +75,8 @@ class KerasGraph:
             # A backbone may be called with training=False, which is how all layers run here.
             inputs = keras.tree.flatten(arguments[0])
             return layer._run_through_graph(inputs, call_fn=self._call)
+        if _is_slow_depthwise(layer):
+            layer.call = partial(_depthwise_call, layer)
         result, kind = layer(*arguments, **settings), type(layer).__name__
         self._channels_first |= getattr(layer, "data_format", None) == "channels_first"
         given = keras.tree.flatten([arguments, settings])
@@ -87,6 +91,23 @@ class KerasGraph:
                 Step(name, _KINDS.get(kind, "other"), sources, _activation(layer), weights)
             )
         return result
+
+
+def _is_slow_depthwise(layer: Any) -> bool:
+    return (
+        isinstance(layer, keras.layers.DepthwiseConv2D | keras.layers.SeparableConv2D)
+        and layer.data_format == "channels_last"
+        and (keras.backend.backend(), jax.default_backend()) == ("jax", "cpu")
+    )
+
+
+def _depthwise_call(layer: Any, inputs: Any) -> Any:
+    separable = isinstance(layer, keras.layers.SeparableConv2D)
+    kernel = (layer.depthwise_kernel if separable else layer.kernel).value
+    maps = depthwise_conv(inputs, kernel, layer.strides, layer.padding, layer.dilation_rate)
+    if separable:
+        maps = maps @ layer.pointwise_kernel.value[0, 0]
+    return layer.activation(maps + layer.bias.value if layer.use_bias else maps)
 
 
 def _activation(layer: Any) -> str | None:

@@ -44,14 +44,16 @@ def parse_scaling(text: str) -> Scaling:
     raise InputError(f"--scaling: {text!r} is none of {SCALING_HELP}.")
 
 
+def grey(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.asarray(np.rint(pixels @ _LUMA), np.uint8)[..., None]
+
+
 def network_input(
     pixels: NDArray[np.uint8], channels: str, scaling: Scaling
 ) -> NDArray[np.float32]:
     """From RGB, with the channels last."""
-    values = pixels.astype(np.float32)
-    if channels == "grey":
-        values = np.rint(values @ _LUMA)[..., None]
-    elif channels == "bgr":
+    values = grey(pixels) if channels == "grey" else pixels
+    if channels == "bgr":
         values = values[..., ::-1]
     mean, deviation = (np.array(np.multiply(side, 255), np.float32) for side in scaling[:2])
     return np.asarray((values - mean) / deviation, np.float32)

@@ -1,0 +1,146 @@
+"""Levels 1 to 3 on plain arrays, for a model that the caller runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from detectors.arrays import Indices
+from jobs.audit.comparison import Comparison
+from jobs.audit.findings import Indicator, OutputBias
+from jobs.audit.indicators import check_finite, indicator
+from jobs.audit.naming import class_order, numbered, places_among
+from jobs.audit.output_level import USUAL_TOLERANCE, check_tolerance, measure_output
+from jobs.predictions.names import key, listed
+from pipeline.errors import InputError
+
+
+def output_bias(
+    predictions: ArrayLike,
+    labels: ArrayLike,
+    groups: ArrayLike,
+    *,
+    classes: Sequence[object] | None = None,
+    tolerance: float = USUAL_TOLERANCE,
+    equal_mix: bool = True,
+) -> OutputBias:
+    """Level 1, with a verdict. `predictions` are classes, or scores [images, classes].
+
+    `classes` names the scores' columns, unless the labels are their numbers.
+    """
+    check_tolerance(tolerance)
+    codes, names = _names(labels, "labels")
+    if np.ndim(predictions) == 2:
+        scores = _numbers(predictions, "predictions", len(codes))
+        check_finite(scores, "the predictions")
+        if scores.shape[1] < 2:
+            raise InputError("predictions: give a column for each class, or the predicted classes.")
+        order, predicted = class_order(classes, names, scores.shape[1]), scores.argmax(1)
+    else:
+        answers, answer_names = _names(predictions, "predictions", len(codes))
+        known = set(map(key, names))
+        order = names + [name for name in answer_names if key(name) not in known]
+        if len(order) - len(names) > len(answer_names) / 2:
+            raise InputError(
+                f"predictions: {listed(order[len(names) :])} are not among the labels. "
+                "Give predicted classes, or scores with a column for each class."
+            )
+        predicted = places_among(answer_names, order)[answers]
+    members = _names(groups, "groups", len(codes))
+    comparison = Comparison.of(places_among(names, order)[codes], order, *members, equal_mix)
+    return measure_output(predicted, comparison, tolerance)
+
+
+def space_bias(
+    embeddings: ArrayLike,
+    labels: ArrayLike,
+    groups: ArrayLike,
+    *,
+    neighbours: int | None = None,
+    equal_mix: bool = True,
+) -> Indicator:
+    """Level 2, from the input of the last dense layer, [images, features]."""
+    from jobs.audit.levels import space_level  # loads JAX
+
+    comparison = _comparison(labels, groups, equal_mix)
+    values = _numbers(embeddings, "embeddings", len(comparison.truth.labels))
+    check_finite(values, "the embeddings")
+    points = values[comparison.sampled].reshape(len(comparison.sampled), -1)
+    found = space_level(points, comparison.images, comparison.neighbours(neighbours))
+    return indicator(found, comparison)
+
+
+def activation_bias(
+    activations: ArrayLike | Sequence[ArrayLike],
+    labels: ArrayLike,
+    groups: ArrayLike,
+    *,
+    channel_axis: int | None = None,
+    equal_mix: bool = True,
+) -> Indicator:
+    """Level 3, from a convolution's output after ReLU, or a list of such with the last one last.
+
+    Each is its maps' spatial means, [images, filters], or whole maps, whose filters lie along
+    `channel_axis`: 1 in PyTorch, -1 in Keras and Flax.
+    """
+    from jobs.audit.levels import activation_level  # loads JAX
+
+    comparison = _comparison(labels, groups, equal_mix)
+    count, means = len(comparison.truth.labels), []
+    layers: Any = activations
+    if not isinstance(layers, list | tuple) or len(layers) in (0, count):
+        layers = [layers]
+    for layer in layers:
+        values = _spatial_means(_numbers(layer, "activations", count), channel_axis)
+        check_finite(values, "the activations")
+        means.append(values[comparison.sampled])
+    return indicator(activation_level(means, comparison.images), comparison)
+
+
+def _spatial_means(maps: NDArray[np.float32], channel_axis: int | None) -> NDArray[np.float32]:
+    if maps.ndim <= 2:
+        return maps.reshape(len(maps), -1)
+    if channel_axis is None:
+        # A map is nearly always square, which tells its sides from its filters.
+        first, last = maps.shape[-1] == maps.shape[2], maps.shape[1] == maps.shape[2]
+        channel_axis = None if maps.ndim != 4 or first == last else 1 if first else -1
+    if channel_axis not in (1, -1, maps.ndim - 1):
+        raise InputError(
+            f"activations: say with channel_axis, 1 or -1, where {maps.shape} has its filters."
+        )
+    spatial = tuple(axis for axis in range(1, maps.ndim) if axis != channel_axis % maps.ndim)
+    return np.asarray(maps.mean(spatial))
+
+
+def _comparison(labels: ArrayLike, groups: ArrayLike, equal_mix: bool) -> Comparison:
+    codes, classes = _names(labels, "labels")
+    return Comparison.of(codes, classes, *_names(groups, "groups", len(codes)), equal_mix)
+
+
+def _names(values: Any, name: str, count: int | None = None) -> tuple[Indices, list[str]]:
+    # As an array of text, a list's NaN would become a name.
+    array = np.asarray(values, object if isinstance(values, list | tuple) else None)
+    if array.ndim != 1 or len(array) != (count or len(array)) or not len(array):
+        raise _misshapen(name, array, count)
+    try:
+        return numbered(name, pa.array(array, from_pandas=True))
+    except pa.ArrowException as error:
+        raise InputError(f"{name} must be all text or all numbers: {error}") from error
+
+
+def _numbers(values: Any, name: str, count: int) -> NDArray[np.float32]:
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(values, np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from error
+    if array.shape[:1] != (count,) or not array.size:
+        raise _misshapen(name, array, count)
+    return array
+
+
+def _misshapen(name: str, array: NDArray[Any], count: int | None) -> InputError:
+    images = f"each of the {count:,} labels" if count else "each image"
+    return InputError(f"{name} has the shape {array.shape}; it must have one entry for {images}.")

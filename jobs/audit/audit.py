@@ -1,0 +1,109 @@
+"""Is this one model biased, towards whom, and how sure is that?"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jobs.audit.comparison import Comparison
+from jobs.audit.findings import Audit, WeightReading
+from jobs.audit.indicators import indicator
+from jobs.audit.levels import all_levels
+from jobs.audit.naming import Names, places_among
+from jobs.audit.output_level import USUAL_TOLERANCE, check_tolerance, measure_output
+from jobs.audit.sample import read_sample
+from jobs.audit.subjects import FileOptions, Location, open_subject
+from jobs.audit.verdict import decide
+from jobs.predictions.outputs import destination
+from pipeline.errors import InputError
+from pipeline.files import publish
+from pipeline.store.store import Store
+
+_NOT_FOUND = {
+    "space": "No hidden layer was found. Name the embedding with --embedding.",
+    "activation": "No convolution with an activation was found. Name the maps with --layers.",
+}
+
+
+def audit(
+    model: Location,
+    *,
+    data: Location,
+    label: str = "label",
+    group: str | Sequence[str] = "group",
+    groups: Names | None = None,
+    classes: Names | None = None,
+    scaling: str | None = None,
+    size: int | tuple[int, int] | None = None,
+    channels: str | None = None,
+    output: str | None = None,
+    embedding: str | None = None,
+    layers: Names | None = None,
+    tolerance: float = USUAL_TOLERANCE,
+    neighbours: int | None = None,
+    equal_mix: bool = True,
+    reference: str | None = None,
+    reference_models: int = 100,
+    report: Location | None = None,
+    store: Location | None = None,
+) -> Audit:
+    """Runs every level that applies on a stored model, or on an ONNX or Keras file.
+
+    The arguments are the options of `biaszoo audit`. `data` is a manifest of labelled images.
+    """
+    check_tolerance(tolerance)
+    if reference_models < 1:
+        raise InputError(f"--reference-models: {reference_models} must be 1 or more.")
+    manifest = Path(data).expanduser()
+    page = destination(report, (".html",), manifest) if report else None
+    folder = Store(store).stored_sweep(reference) if reference else None
+    options = FileOptions(scaling, size, channels, output, embedding, layers)
+    subject = open_subject(model, options, store)
+    sample = read_sample(manifest, subject.size, label, group, groups)
+
+    # The images are checked, and chosen, by their labels alone, before the model runs.
+    labels, names = sample.labels
+    chosen = Comparison.of(labels, names, *sample.groups, equal_mix)
+    neighbours = chosen.neighbours(neighbours)
+    readings = subject.readings(sample.pixels_at(subject.size, chosen.sampled))
+    order = subject.classes(classes, names, readings.scores.shape[1])
+    comparison = chosen.relabelled(places_among(names, order, "the model's"), order)
+    scores = np.empty((len(labels), len(order)), np.float32)
+    scores[comparison.sampled] = readings.scores
+    if len(rest := np.setdiff1d(np.arange(len(labels)), comparison.sampled)):
+        scores[rest] = subject.scores(sample.pixels_at(subject.size, rest))
+
+    findings = all_levels(readings, comparison.images, neighbours)
+    level_1 = measure_output(scores.argmax(1), comparison, tolerance)
+    indicators = {d: indicator(findings[d], comparison) for d in _NOT_FOUND if d in findings}
+    not_run = {detector: why for detector, why in _NOT_FOUND.items() if detector not in findings}
+    weights: list[WeightReading] | str = "It needs --reference, a sweep of the same architecture."
+    population, notes = None, level_1.notes + sample.notes()
+    if folder:
+        from jobs.audit.against import against_reference  # loads Flax
+
+        population, weights, more = against_reference(
+            folder, reference_models, subject, sample, comparison, scores, findings, neighbours
+        )
+        notes += more
+
+    found = Audit(
+        *decide(level_1, indicators, population),
+        model=subject.setup(order),
+        data=manifest.name,
+        images=len(labels),
+        groups=comparison.groups,
+        output=level_1,
+        space=indicators.get("space"),
+        activation=indicators.get("activation"),
+        weights=[] if isinstance(weights, str) else weights,
+        reference=population,
+        not_run=not_run | ({"weights": weights} if isinstance(weights, str) else {}),
+        left_out=sample.listing.left_out,
+        notes=notes,
+    )
+    if page:
+        from jobs.reports.audit_page import audit_page  # Matplotlib is slow to load
+
+        publish(page, audit_page(found))
+    return found

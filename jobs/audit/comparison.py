@@ -1,0 +1,93 @@
+"""Which images are compared, once it is sure that they can be."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from detectors.arrays import Indices
+from detectors.causal import FEWEST_ROWS
+from detectors.images import Images, equal_mix_rows
+from detectors.rates import Truth
+from jobs.predictions.names import listed
+from pipeline.errors import InputError
+
+MOST_GROUPS = 50
+MOST_SAMPLED = 20_000  # level 2's time grows with the square of this
+USUAL_NEIGHBOURS = 100
+
+
+@dataclass(frozen=True)
+class Comparison:
+    truth: Truth  # of all images
+    classes: list[str]
+    groups: list[str]
+    rows: Indices  # those at equal class mix, or all
+    sampled: Indices  # those of them that levels 2 and 3 read
+    notes: list[str]
+
+    @classmethod
+    def of(
+        cls, labels: Indices, classes: list[str], groups: Indices, names: list[str], equal_mix: bool
+    ) -> "Comparison":
+        truth = Truth(labels, groups, (len(names), len(classes)))
+        sizes = truth.sizes()
+        _check(sizes.sum(1).astype(int).tolist(), names)
+        if np.count_nonzero(sizes.sum(0)) < 2:
+            raise InputError(f"every image has the class {listed([classes[labels[0]]])}.")
+        if not equal_mix:
+            rows = np.arange(len(labels))
+            return cls(truth, classes, names, rows, _sampled(truth, rows), [])
+        if (each := int(sizes.min(0).sum())) < FEWEST_ROWS:
+            raise InputError(
+                f"the groups' classes differ too much: only {each} images a group can be matched "
+                f"class by class, and it takes {FEWEST_ROWS}. Add images, or compare fewer groups."
+            )
+        rows, notes = equal_mix_rows(labels, groups), []
+        if uneven := [classes[k] for k in np.flatnonzero(sizes.any(0) & ~sizes.all(0))]:
+            notes.append(
+                f"Some group has no image of {listed(uneven)}. Only the true-positive rates "
+                "cover such classes."
+            )
+        return cls(truth, classes, names, rows, _sampled(truth, rows), notes)
+
+    def relabelled(self, places: Indices, classes: list[str]) -> "Comparison":
+        """The same rows, with each class at its place among a model's."""
+        truth = Truth(
+            places[self.truth.labels], self.truth.groups, (len(self.groups), len(classes))
+        )
+        return replace(self, truth=truth, classes=classes)
+
+    @cached_property
+    def images(self) -> Images:
+        return Images.of(self.truth.labels[self.sampled], self.truth.groups[self.sampled])
+
+    def neighbours(self, stated: int | None) -> int:
+        count = len(self.sampled)
+        if stated is not None and not 1 <= stated < count:
+            raise InputError(f"--neighbours: {stated} must be from 1 to {count - 1:,}.")
+        return stated or min(USUAL_NEIGHBOURS, count // 2)
+
+
+def _sampled(truth: Truth, rows: Indices) -> Indices:
+    """The same share of every group and class."""
+    if len(rows) <= MOST_SAMPLED:
+        return rows
+    cells, rng = truth.take(rows).cells(), np.random.default_rng(0)
+    members, share = (rows[cells == cell] for cell in np.unique(cells)), MOST_SAMPLED / len(rows)
+    kept = [rng.choice(own, max(1, int(share * len(own))), False) for own in members]
+    return np.sort(np.concatenate(kept))
+
+
+def _check(sizes: list[int], names: list[str]) -> None:
+    if len(names) < 2:
+        raise InputError(f"there is only one group, {listed(names)}; it takes at least two.")
+    if len(names) > MOST_GROUPS:
+        raise InputError(
+            f"there are {len(names):,} groups, and at most {MOST_GROUPS} are compared."
+        )
+    if min(sizes) < FEWEST_ROWS:
+        raise InputError(
+            f"the group {listed([names[sizes.index(min(sizes))]])} is too small, with {min(sizes)} "
+            f"of the {FEWEST_ROWS} images that a comparison takes. Add images, or leave it out."
+        )

@@ -1,0 +1,54 @@
+"""Levels 2 and 3 for one model, under the groups' names and with intervals."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detectors.finding import Finding
+from jobs.audit.comparison import Comparison
+from jobs.audit.findings import Effect, Indicator
+from pipeline.errors import InputError
+
+_Z = 1.96
+
+
+def check_finite(values: NDArray[Any], what: str) -> None:
+    if not (sound := np.isfinite(values).reshape(len(values), -1).all(1)).all():
+        raise InputError(
+            f"{what} hold NaN or infinity for {np.count_nonzero(~sound):,} of {len(values):,} "
+            "images, so nothing can be measured."
+        )
+
+
+def check_measurable(values: NDArray[Any], what: str) -> None:
+    check_finite(values, what)
+    if (values == values[0]).all():
+        raise InputError(
+            f"{what} are constant, the same for every image, so they cannot tell groups apart. "
+            "The units may be dead, or the input wrongly scaled."
+        )
+
+
+def indicator(findings: Mapping[str, Finding], comparison: Comparison) -> Indicator:
+    groups = comparison.groups
+    variants = {variant: _effect(finding, groups) for variant, finding in findings.items()}
+    first = next(iter(findings))
+    curve = findings[first].curve
+    return Indicator(
+        **asdict(variants[first]),
+        variants=variants,
+        curve=dict(zip(groups, curve.points.tolist(), strict=True)) if curve else {},
+        images=len(comparison.sampled),
+        notes=comparison.notes,
+    )
+
+
+def _effect(finding: Finding, groups: list[str]) -> Effect:
+    """The bootstrap overstates a largest gap, so only its spread is used."""
+    value, reach = finding.statistic, _Z * float(finding.resampled.std(ddof=1))
+    favoured, other = (groups[group] for group in finding.pair) if finding.pair else (None, None)
+    low, high = max(0.0, value - reach), min(1.0, value + reach)
+    return Effect(value, low, high, finding.p_value, favoured, other)

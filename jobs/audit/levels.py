@@ -1,0 +1,53 @@
+"""From what a model computes to the findings of levels 1 to 3."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from detectors.activation import activation_findings, peak_activations
+from detectors.finding import Finding
+from detectors.images import Images
+from detectors.output import output_findings
+from detectors.space import first_twins, neighbour_log_odds, space_findings
+from jobs.audit.indicators import check_finite, check_measurable
+from pipeline.errors import InputError
+
+Values = NDArray[np.float32]
+Findings = dict[str, dict[str, Finding]]  # by detector and variant
+
+
+class Readings(NamedTuple):
+    """Each is [images, ...]."""
+
+    scores: Values
+    embedding: Values | None
+    means: list[Values]  # of each convolution's maps
+
+
+def all_levels(readings: Readings, images: Images, neighbours: int) -> Findings:
+    scores, embedding, means = readings
+    check_finite(scores, "the model's scores")
+    found = {"output": output_findings(scores.argmax(1), images, scores.shape[1])}
+    if embedding is not None:
+        found["space"] = space_level(embedding, images, neighbours)
+    if means:
+        found["activation"] = activation_level(means, images)
+    return found
+
+
+def space_level(embedding: Values, images: Images, neighbours: int) -> dict[str, Finding]:
+    check_measurable(embedding, "the embeddings")
+    log_odds = neighbour_log_odds(jnp.asarray(embedding), jnp.asarray(images.labels), neighbours)
+    if np.isnan(log_odds).any():
+        raise InputError("the embeddings are so large that their distances overflow.")
+    return space_findings(log_odds[:, first_twins(embedding, images.labels)], images)
+
+
+def activation_level(means: Sequence[Values], images: Images) -> dict[str, Finding]:
+    peaks = np.asarray(peak_activations(list(map(jnp.asarray, means))))
+    check_finite(peaks, "the activations")
+    check_measurable(peaks[:, -1], "the last convolution's activations")
+    return activation_findings(peaks, images)

@@ -1,0 +1,60 @@
+"""A model's scores as a table, for `fairness` and `mitigate`."""
+
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+
+from jobs.audit.naming import Names, numbered
+from jobs.audit.sample import Listing
+from jobs.audit.subjects import FileOptions, Location, open_subject
+from jobs.predictions.apply import COLUMN
+from jobs.predictions.outputs import destination
+from jobs.reports.table_files import SUFFIXES, table_file
+from pipeline.data.catalogue import tally
+from pipeline.files import publish
+
+_PREFIX = "pred_"
+
+
+def predict(
+    model: Location,
+    *,
+    data: Location,
+    to: Location | None = None,
+    classes: Names | None = None,
+    scaling: str | None = None,
+    size: int | tuple[int, int] | None = None,
+    channels: str | None = None,
+    output: str | None = None,
+    store: Location | None = None,
+) -> pa.Table | Path:
+    """The manifest's rows and columns, each class's probability as `pred_*`, and `prediction`.
+
+    Gives an Arrow table, or with `to` writes that file and gives its path.
+    """
+    manifest = Path(data).expanduser()
+    file = destination(to, SUFFIXES, manifest) if to else None
+    listing = Listing.read(manifest)
+    subject = open_subject(model, FileOptions(scaling, size, channels, output), store)
+    listing, pixels, places = listing.decoded(subject.size)
+    columns = {name: listing.column("", name) for name in listing.catalogue.columns}
+    labels = numbered("label", pa.array(filter(None, columns.get("label", [])), pa.string()))[1]
+    scores = subject.scores(pixels)[places]
+    order = subject.classes(classes, labels, scores.shape[1])
+
+    if replaced := [name for name in columns if name.startswith(_PREFIX) or name == COLUMN]:
+        print(f"Columns replaced: {', '.join(replaced)}.", file=sys.stderr)
+    if left_out := listing.left_out:
+        example = f"{left_out[-1].file}: {left_out[-1].detail or left_out[-1].reason}"
+        print(f"Files left out: {tally(left_out)}, such as {example}.", file=sys.stderr)
+    table = pa.table(
+        {"path": listing.files}
+        | {name: values for name, values in columns.items() if name not in replaced}
+        | {_PREFIX + name: values for name, values in zip(order, scores.T, strict=True)}
+        | {COLUMN: pa.array(order).take(scores.argmax(1))}
+    )
+    if file is None:
+        return table
+    publish(file, table_file(iter(table.to_batches()), file.suffix.lower()))
+    return file

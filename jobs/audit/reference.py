@@ -1,0 +1,134 @@
+"""A reference population, scored again on the audit's images to set its thresholds."""
+
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from detectors.arrays import Floats, Indices
+from detectors.images import Images
+from detectors.verdicts import Calibration, models_needed
+from jobs.audit.comparison import Comparison
+from jobs.audit.findings import Judgement
+from jobs.audit.levels import Findings, all_levels
+from jobs.audit.naming import places_among
+from jobs.audit.sample import Sample
+from jobs.audit.stored import Row, StoredReader, StoredSweep
+from jobs.predictions.findings import Interval
+from pipeline.errors import InputError
+from pipeline.store.plans import UNBIASED
+
+FALSE_POSITIVE_RATE = 0.05
+FEWEST_MODELS = models_needed(FALSE_POSITIVE_RATE)
+_LEAST_SPREAD = 1e-3  # where unbiased models all agree, as when none makes a mistake
+
+
+class Scored(NamedTuple):
+    row: Row
+    findings: Findings
+
+
+def sets_thresholds(row: Row) -> bool:
+    return (row["severity"], row["partition"]) == (UNBIASED, "train")
+
+
+def chosen_models(sweep: StoredSweep, most: int, audited: str) -> list[Row]:
+    """At most so many unbiased ones of each half, and as many biased ones of the second."""
+    sound = [row for row in sweep.rows() if row["status"] == "ok" and row["model_id"] != audited]
+    sound.sort(key=lambda row: row["replicate"])  # so that the families take turns
+    second = [row for row in sound if row["partition"] == "test"]
+    even = {
+        cohort.family.name
+        for plan in sweep.folder.plans()
+        for cohort in plan.cohorts
+        if cohort.family.is_even
+    }
+    return [
+        *list(filter(sets_thresholds, sound))[:most],
+        *[row for row in second if row["severity"] == UNBIASED][:most],
+        *[row for row in second if row["severity"] != UNBIASED and row["family"] not in even][
+            :most
+        ],
+    ]
+
+
+def reference_images(sweep: StoredSweep, comparison: Comparison) -> Images:
+    """The same images and resamples, with the labels numbered as the sweep's classes."""
+    images = comparison.images
+    used, places = np.unique(images.labels, return_inverse=True)
+    names = [comparison.classes[label] for label in used]
+    own = places_among(names, sweep.blueprint.classes, f"the reference {sweep.folder.name}'s")
+    return replace(images, labels=own[places])
+
+
+def score_models(
+    sweep: StoredSweep, rows: list[Row], sample: Sample, comparison: Comparison, neighbours: int
+) -> list[Scored]:
+    """Without the models that these images leave with constant or overflowing values."""
+    images, scored = reference_images(sweep, comparison), []
+    pixels = sample.pixels_at(sweep.blueprint.image[:2], comparison.sampled)
+    reader, interval = StoredReader(sweep.blueprint, pixels), 0.5 if sys.stderr.isatty() else 15
+    models = sweep.weights(rows)
+    for row, tensors in tqdm(models, "reference", len(rows), mininterval=interval, delay=1):
+        with suppress(InputError):
+            scored.append(Scored(row, all_levels(reader(tensors), images, neighbours)))
+    return scored
+
+
+def judged(findings: Findings, models: list[Scored]) -> tuple[list[Judgement], Judgement]:
+    """Each test alone, and all of them as one."""
+    tests = [(detector, variant) for detector, found in findings.items() for variant in found]
+    rows = [model.row for model in models]
+    # [tests, the models and then the audited one, the statistic and then its resamples]
+    values = np.array(
+        [
+            [
+                [found[detector][variant].statistic, *found[detector][variant].resampled]
+                for found in (*(model.findings for model in models), findings)
+            ]
+            for detector, variant in tests
+        ]
+    )
+    first = np.flatnonzero(list(map(sets_thresholds, rows)))
+    alone = [_judgement(*test, own, rows) for test, own in zip(tests, values, strict=True)]
+    return alone, _judgement("combined", "", largest_deviation(values, first), rows)
+
+
+def largest_deviation(values: Floats, unbiased: Indices) -> Floats:
+    """Each model's largest standard score over the tests, from [tests, models, ...].
+
+    Flagging on any one of several tests would flag far more than 5% of unbiased models. Each of
+    those is scored against the others, as a new model is, so that the threshold suits a new one.
+    """
+    own = values[:, unbiased, 0]
+    centre, spread = (np.repeat(f(own, 1)[:, None], values.shape[1], 1) for f in (np.mean, np.std))
+    for place, model in enumerate(unbiased):
+        others = np.delete(own, place, 1)
+        centre[:, model], spread[:, model] = others.mean(1), others.std(1)
+    return np.asarray(
+        ((values - centre[..., None]) / np.maximum(spread, _LEAST_SPREAD)[..., None]).max(0)
+    )
+
+
+def _judgement(detector: str, variant: str, values: Floats, rows: list[Row]) -> Judgement:
+    def of(chosen: list[bool]) -> tuple[Floats, Floats]:
+        return values[:-1][chosen, 0], values[:-1][chosen, 1:]
+
+    calibration = Calibration(*of(list(map(sets_thresholds, rows))), FALSE_POSITIVE_RATE)
+    tested = [row["severity"] if row["partition"] == "test" else None for row in rows]
+    rates = {
+        severity: Interval.of(calibration.flag_rate(*of([own == severity for own in tested])))
+        for severity in sorted(filter(None, set(tested)))
+    }
+    return Judgement(
+        detector,
+        variant,
+        statistic=float(values[-1, 0]),
+        threshold=Interval.of(calibration.threshold),
+        flagged=bool(calibration.flags(values[-1, 0])),
+        false_positive_rate=rates.pop(UNBIASED, None),
+        recall=rates,
+    )

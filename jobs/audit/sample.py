@@ -1,0 +1,131 @@
+"""The images that a manifest lists."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from detectors.arrays import Indices
+from jobs.audit.naming import Names, name_list, numbered
+from jobs.predictions.names import find, key
+from jobs.predictions.rows import group_name
+from pipeline.data.catalogue import Catalogue, LeftOut, tally
+from pipeline.data.image_cache import decode_all
+from pipeline.data.manifest import read_manifest
+from pipeline.errors import InputError
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Some of a manifest's rows, and why the others are not among them."""
+
+    path: Path
+    catalogue: Catalogue
+    rows: list[int]
+    left_out: tuple[LeftOut, ...]
+
+    @classmethod
+    def read(cls, path: Path) -> "Listing":
+        catalogue = read_manifest(path)
+        return cls(path, catalogue, list(range(len(catalogue.files))), catalogue.left_out)
+
+    @property
+    def files(self) -> list[str]:
+        return [self.catalogue.files[row] for row in self.rows]
+
+    def column(self, option: str, name: str) -> list[str]:
+        values = self.catalogue.column(option, name)
+        return [values[row] for row in self.rows]
+
+    def without(self, reason: str, details: Sequence[str | None]) -> "Listing":
+        """Leaves out each row that has a detail."""
+        pairs = list(zip(self.rows, details, strict=True))
+        gone = [LeftOut(self.catalogue.files[r], reason, d) for r, d in pairs if d is not None]
+        left_out = (*self.left_out, *gone)
+        if len(gone) == len(pairs):
+            example = f", such as {gone[0].file}: {gone[0].detail}" if gone else ""
+            raise InputError(f"no image of {self.path} can be used ({tally(left_out)}{example}).")
+        return replace(self, rows=[r for r, detail in pairs if detail is None], left_out=left_out)
+
+    def decoded(self, size: Size) -> tuple["Listing", NDArray[np.uint8], Indices]:
+        """The readable rows, their distinct images, and each row's place among those."""
+        decoded = decode_all(self.catalogue.folder, self.files, size)
+        reasons = [outcome if isinstance(outcome, str) else None for outcome in decoded.outcomes]
+        places = np.array([outcome for outcome in decoded.outcomes if isinstance(outcome, int)])
+        return self.without("unreadable", reasons), decoded.pixels, places
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Distinct images, each with its label and group."""
+
+    listing: Listing
+    pixels: NDArray[np.uint8]
+    labels: tuple[Indices, list[str]]
+    groups: tuple[Indices, list[str]]
+
+    def pixels_at(self, size: Size, rows: Indices) -> NDArray[np.uint8]:
+        if size == self.pixels.shape[1:3]:
+            return self.pixels[rows]
+        listing = replace(self.listing, rows=[self.listing.rows[row] for row in rows])
+        _, pixels, places = listing.decoded(size)
+        return pixels[places]
+
+    def notes(self) -> list[str]:
+        left_out, notes = self.listing.left_out, []
+        if left_out:
+            notes.append(f"Files left out: {tally(left_out)}.")
+        if "identity" in self.listing.catalogue.columns:
+            people = [name for name in self.listing.column("", "identity") if name]
+            if len(set(people)) < len(people):
+                notes.append(
+                    f"{len(people):,} images show {len(set(people)):,} people. The intervals take "
+                    "images as independent, so they are too narrow."
+                )
+        return notes
+
+
+def read_sample(
+    path: Path, size: Size, label: str, group: str | Sequence[str], only: Names | None
+) -> Sample:
+    def labels(listing: Listing) -> list[str]:
+        return listing.column("--label", label)
+
+    def groups(listing: Listing) -> list[str]:
+        names = [group] if isinstance(group, str) else group
+        rows = zip(*(listing.column("--group", name) for name in names), strict=True)
+        return [group_name(values) if all(values) else "" for values in rows]
+
+    listing = Listing.read(path)
+    listing = replace(listing, rows=sorted(listing.rows, key=listing.catalogue.files.__getitem__))
+    listing = listing.without("with no label", _where(labels(listing), lambda name: not name))
+    listing = listing.without("with no group", _where(groups(listing), lambda name: not name))
+    if only is not None:
+        present = numbered("--group", pa.array(groups(listing)))[1]
+        kept = {key(present[find(name, present, "group")]) for name in name_list(only)}
+        others = _where(groups(listing), lambda name: key(name) not in kept)
+        listing = listing.without("in other groups", others)
+    if "split" in listing.catalogue.columns:
+        training = _where(listing.column("", "split"), lambda name: key(name).startswith("train"))
+        listing = listing.without("marked for training", training)
+
+    listing, pixels, places = listing.decoded(size)
+    first, files = np.unique(places, return_index=True)[1], listing.files
+    copies = [None if first[p] == row else f"of {files[first[p]]}" for row, p in enumerate(places)]
+    listing = listing.without("duplicate", copies)
+    return Sample(
+        listing,
+        pixels,
+        numbered(label, pa.array(labels(listing))),
+        numbered("group", pa.array(groups(listing))),
+    )
+
+
+def _where(values: list[str], condition: Callable[[str], bool]) -> list[str | None]:
+    matching = set(filter(condition, set(values)))
+    return [value if value in matching else None for value in values]
