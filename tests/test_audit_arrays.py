@@ -8,7 +8,7 @@ from scipy import stats
 import biaszoo
 from detectors.verdicts import threshold
 from jobs.audit import comparison
-from jobs.audit.reference import largest_deviation
+from jobs.audit.reference import mean_excess
 
 GROUPS = np.repeat(["a", "b"], 300)
 LABELS = np.arange(600) % 2
@@ -156,6 +156,6 @@ def test_several_tests_together_flag_one_unbiased_model_in_twenty():
     rng, unbiased, flagged = np.random.default_rng(0), np.arange(39), []
     for _ in range(300):
         values = np.abs(rng.normal(size=(8, 139, 1))) * np.arange(1, 9)[:, None, None]
-        combined = largest_deviation(values, unbiased)[:, 0]
+        combined = mean_excess(values, unbiased)[:, 0]
         flagged.append(np.mean(combined[39:] > threshold(combined[unbiased], 0.05)))
     assert 0.04 < np.mean(flagged) < 0.057

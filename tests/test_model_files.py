@@ -42,9 +42,24 @@ def test_scalings():
             parse_scaling(wrong)
 
 
-def test_logits_probabilities_and_a_lone_column():
-    for scores in ([[0.25, 0.75]], [[-1, np.log(3) - 1]], [[0.75]], [[np.log(3)]]):
-        np.testing.assert_allclose(probabilities(np.float32(scores)), [[0.25, 0.75]], rtol=1e-6)
+@pytest.mark.parametrize(
+    ("ending", "logits"),
+    [
+        ("Identity", [-1, np.log(1.5) - 1]),
+        ("Identity", [np.log(1.5)]),
+        ("Softmax", [0, np.log(1.5)]),
+        ("LogSoftmax", [0, np.log(1.5)]),
+        ("Sigmoid", [np.log(1.5)]),
+        ("Sigmoid", [0, np.log(3)]),
+    ],
+)
+def test_every_kind_of_output_gives_probabilities(tmp_path, ending, logits):
+    nodes = [("Flatten", "x", "flat", {}), ("Gemm", "flat zero bias", "dense", {})]
+    weights = {"zero": np.zeros((192, len(logits))), "bias": logits}
+    path = write_onnx(tmp_path / "net.onnx", [*nodes, (ending, "dense", "scores", {})], weights)
+    model = ModelFile(path, scaling="unit")
+    assert model.class_count() == 2
+    np.testing.assert_allclose(probabilities(model.scores(PIXELS[:1])), [[0.4, 0.6]], rtol=1e-5)
 
 
 def test_onnx_maps_are_read_after_the_activation_and_before_pooling(tmp_path):

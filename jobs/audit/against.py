@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 from jobs.audit.comparison import Comparison
 from jobs.audit.findings import Reference, WeightReading
-from jobs.audit.levels import Findings, Values
+from jobs.audit.levels import Findings
 from jobs.audit.matching import Mismatch, matched_tensors
+from jobs.audit.readings import Values
 from jobs.audit.reference import FEWEST_MODELS, chosen_models, judged, score_models, sets_thresholds
 from jobs.audit.sample import Sample
 from jobs.audit.stored import StoredSweep
 from jobs.audit.subjects import StoredSubject, Subject
+from jobs.audit.weight_level import read_weights
 from jobs.predictions.names import key, listed
 from pipeline.store.store import SweepFolder
 
@@ -40,12 +42,14 @@ def against_reference(
         same, weights = False, f"The model's architecture is not that of {name}: {mismatch}."
         notes.append(f"{weights} So that sweep's thresholds are evidence only, not a verdict.")
     else:
-        same, weights = True, "TODO"
+        same, weights = True, read_weights(folder, tensors)
         if not (isinstance(subject, StoredSubject) and subject.sweep.recipe == sweep.recipe):
             notes.append(
                 f"The thresholds of {name} hold for models that were trained as its own were. "
                 "Other images, epochs or a learning rate can move a fair model past them."
             )
+        elif subject.sweep.folder.name == name and subject.row["partition"] == "train":
+            notes.append("The model is of the first half, so level 4's detectors may know it.")
     if set(map(key, groups := sweep.recipe["data"]["groups"])) != set(map(key, comparison.groups)):
         notes.append(f"The unbiased models of {name} are even in its own groups: {listed(groups)}.")
 

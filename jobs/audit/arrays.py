@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from detectors.arrays import Indices
 from jobs.audit.comparison import Comparison
 from jobs.audit.findings import Indicator, OutputBias
-from jobs.audit.indicators import check_finite, indicator
+from jobs.audit.indicators import indicator
 from jobs.audit.naming import class_order, numbered, places_among
 from jobs.audit.output_level import USUAL_TOLERANCE, check_tolerance, measure_output
+from jobs.audit.readings import check_finite
 from jobs.predictions.names import key, listed
 from pipeline.errors import InputError
 

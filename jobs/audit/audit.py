@@ -61,13 +61,13 @@ def audit(
     subject = open_subject(model, options, store)
     sample = read_sample(manifest, subject.size, label, group, groups)
 
-    # The images are checked, and chosen, by their labels alone, before the model runs.
-    labels, names = sample.labels
-    chosen = Comparison.of(labels, names, *sample.groups, equal_mix)
-    neighbours = chosen.neighbours(neighbours)
-    readings = subject.readings(sample.pixels_at(subject.size, chosen.sampled))
-    order = subject.classes(classes, names, readings.scores.shape[1])
-    comparison = chosen.relabelled(places_among(names, order, "the model's"), order)
+    codes, names = sample.labels
+    order = subject.classes(classes, names)
+    labels = places_among(names, order, "the model's")[codes]
+    comparison = Comparison.of(labels, order, *sample.groups, equal_mix)
+    neighbours = comparison.neighbours(neighbours)
+
+    readings = subject.readings(sample.pixels_at(subject.size, comparison.sampled))
     scores = np.empty((len(labels), len(order)), np.float32)
     scores[comparison.sampled] = readings.scores
     if len(rest := np.setdiff1d(np.arange(len(labels)), comparison.sampled)):

@@ -1,6 +1,6 @@
 """Which images are compared, once it is sure that they can be."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -50,13 +50,6 @@ class Comparison:
                 "cover such classes."
             )
         return cls(truth, classes, names, rows, _sampled(truth, rows), notes)
-
-    def relabelled(self, places: Indices, classes: list[str]) -> "Comparison":
-        """The same rows, with each class at its place among a model's."""
-        truth = Truth(
-            places[self.truth.labels], self.truth.groups, (len(self.groups), len(classes))
-        )
-        return replace(self, truth=truth, classes=classes)
 
     @cached_property
     def images(self) -> Images:

@@ -2,34 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from detectors.finding import Finding
 from jobs.audit.comparison import Comparison
 from jobs.audit.findings import Effect, Indicator
-from pipeline.errors import InputError
 
 _Z = 1.96
-
-
-def check_finite(values: NDArray[Any], what: str) -> None:
-    if not (sound := np.isfinite(values).reshape(len(values), -1).all(1)).all():
-        raise InputError(
-            f"{what} hold NaN or infinity for {np.count_nonzero(~sound):,} of {len(values):,} "
-            "images, so nothing can be measured."
-        )
-
-
-def check_measurable(values: NDArray[Any], what: str) -> None:
-    check_finite(values, what)
-    if (values == values[0]).all():
-        raise InputError(
-            f"{what} are constant, the same for every image, so they cannot tell groups apart. "
-            "The units may be dead, or the input wrongly scaled."
-        )
 
 
 def indicator(findings: Mapping[str, Finding], comparison: Comparison) -> Indicator:

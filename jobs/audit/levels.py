@@ -1,30 +1,19 @@
 """From what a model computes to the findings of levels 1 to 3."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 
 from detectors.activation import activation_findings, peak_activations
 from detectors.finding import Finding
 from detectors.images import Images
 from detectors.output import output_findings
 from detectors.space import first_twins, neighbour_log_odds, space_findings
-from jobs.audit.indicators import check_finite, check_measurable
+from jobs.audit.readings import Readings, Values, check_finite, check_measurable
 from pipeline.errors import InputError
 
-Values = NDArray[np.float32]
 Findings = dict[str, dict[str, Finding]]  # by detector and variant
-
-
-class Readings(NamedTuple):
-    """Each is [images, ...]."""
-
-    scores: Values
-    embedding: Values | None
-    means: list[Values]  # of each convolution's maps
 
 
 def all_levels(readings: Readings, images: Images, neighbours: int) -> Findings:

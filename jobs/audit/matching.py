@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import softmax
 
-from jobs.audit.levels import Values
+from jobs.audit.readings import Pixels, Values
 from jobs.audit.stored import StoredReader
-from jobs.audit.subjects import Pixels, StoredSubject, Subject
+from jobs.audit.subjects import StoredSubject, Subject
 from jobs.predictions.names import key, listed
 from pipeline.models.blueprint import Blueprint
 from pipeline.models.graph import Step

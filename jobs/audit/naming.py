@@ -45,10 +45,10 @@ def class_order(stated: Names | None, labels: Sequence[str], outputs: int) -> li
         )
     if stated is None:
         numbers = list(map(str, range(outputs)))
-        if not set(map(key, labels)) <= set(numbers):
+        if others := [label for label in labels if key(label) not in numbers]:
             raise InputError(
                 f"--classes: name the model's {outputs} outputs in their order, as in a,b,c. "
-                f"The labels are {listed(labels)}."
+                f"The label {listed(others)} is no number from 0 to {outputs - 1}."
             )
         return numbers
     classes = name_list(stated)

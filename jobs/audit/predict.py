@@ -40,8 +40,8 @@ def predict(
     listing, pixels, places = listing.decoded(subject.size)
     columns = {name: listing.column("", name) for name in listing.catalogue.columns}
     labels = numbered("label", pa.array(filter(None, columns.get("label", [])), pa.string()))[1]
+    order = subject.classes(classes, labels)
     scores = subject.scores(pixels)[places]
-    order = subject.classes(classes, labels, scores.shape[1])
 
     if replaced := [name for name in columns if name.startswith(_PREFIX) or name == COLUMN]:
         print(f"Columns replaced: {', '.join(replaced)}.", file=sys.stderr)

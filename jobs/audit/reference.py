@@ -23,6 +23,7 @@ from pipeline.store.plans import UNBIASED
 
 FALSE_POSITIVE_RATE = 0.05
 FEWEST_MODELS = models_needed(FALSE_POSITIVE_RATE)
+_CAP = 4
 _LEAST_SPREAD = 1e-3  # where unbiased models all agree, as when none makes a mistake
 
 
@@ -94,23 +95,22 @@ def judged(findings: Findings, models: list[Scored]) -> tuple[list[Judgement], J
     )
     first = np.flatnonzero(list(map(sets_thresholds, rows)))
     alone = [_judgement(*test, own, rows) for test, own in zip(tests, values, strict=True)]
-    return alone, _judgement("combined", "", largest_deviation(values, first), rows)
+    return alone, _judgement("combined", "", mean_excess(values, first), rows)
 
 
-def largest_deviation(values: Floats, unbiased: Indices) -> Floats:
-    """Each model's largest standard score over the tests, from [tests, models, ...].
+def mean_excess(values: Floats, unbiased: Indices) -> Floats:
+    """Each model's mean standard score over the tests, from [tests, models, draws].
 
     Flagging on any one of several tests would flag far more than 5% of unbiased models. Each of
     those is scored against the others, as a new model is, so that the threshold suits a new one.
+    Scores are capped, or one odd unbiased model would lift the threshold beyond reach.
     """
-    own = values[:, unbiased, 0]
-    centre, spread = (np.repeat(f(own, 1)[:, None], values.shape[1], 1) for f in (np.mean, np.std))
-    for place, model in enumerate(unbiased):
-        others = np.delete(own, place, 1)
-        centre[:, model], spread[:, model] = others.mean(1), others.std(1)
-    return np.asarray(
-        ((values - centre[..., None]) / np.maximum(spread, _LEAST_SPREAD)[..., None]).max(0)
-    )
+    own, excess = values[:, unbiased, :1], np.empty(values.shape[1:])
+    for model in range(len(excess)):
+        others = own[:, unbiased != model]
+        scores = (values[:, model] - others.mean(1)) / np.maximum(others.std(1), _LEAST_SPREAD)
+        excess[model] = scores.clip(0, _CAP).mean(0)
+    return excess
 
 
 def _judgement(detector: str, variant: str, values: Floats, rows: list[Row]) -> Judgement:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from detectors.arrays import Indices
 from jobs.audit.naming import Names, name_list, numbered
+from jobs.audit.readings import Pixels
 from jobs.predictions.names import find, key
 from jobs.predictions.rows import group_name
 from pipeline.data.catalogue import Catalogue, LeftOut, tally
@@ -48,11 +48,11 @@ class Listing:
         gone = [LeftOut(self.catalogue.files[r], reason, d) for r, d in pairs if d is not None]
         left_out = (*self.left_out, *gone)
         if len(gone) == len(pairs):
-            example = f", such as {gone[0].file}: {gone[0].detail}" if gone else ""
+            example = f", such as {gone[0].file}: {gone[0].detail or 'blank'}" if gone else ""
             raise InputError(f"no image of {self.path} can be used ({tally(left_out)}{example}).")
         return replace(self, rows=[r for r, detail in pairs if detail is None], left_out=left_out)
 
-    def decoded(self, size: Size) -> tuple["Listing", NDArray[np.uint8], Indices]:
+    def decoded(self, size: Size) -> tuple["Listing", Pixels, Indices]:
         """The readable rows, their distinct images, and each row's place among those."""
         decoded = decode_all(self.catalogue.folder, self.files, size)
         reasons = [outcome if isinstance(outcome, str) else None for outcome in decoded.outcomes]
@@ -65,11 +65,11 @@ class Sample:
     """Distinct images, each with its label and group."""
 
     listing: Listing
-    pixels: NDArray[np.uint8]
+    pixels: Pixels
     labels: tuple[Indices, list[str]]
     groups: tuple[Indices, list[str]]
 
-    def pixels_at(self, size: Size, rows: Indices) -> NDArray[np.uint8]:
+    def pixels_at(self, size: Size, rows: Indices) -> Pixels:
         if size == self.pixels.shape[1:3]:
             return self.pixels[rows]
         listing = replace(self.listing, rows=[self.listing.rows[row] for row in rows])

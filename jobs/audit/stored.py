@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from jobs.audit.levels import Readings
+from jobs.audit.readings import Pixels, Readings
 from pipeline.errors import InputError
 from pipeline.models.blueprint import Blueprint
 from pipeline.models.networks import build_network
@@ -71,7 +70,7 @@ def find_model(store: Store, model_id: str) -> tuple[StoredSweep, Row]:
 class StoredReader:
     """Runs any weights of one architecture on the same RGB images, with one compiled program."""
 
-    def __init__(self, blueprint: Blueprint, pixels: NDArray[np.uint8]) -> None:
+    def __init__(self, blueprint: Blueprint, pixels: Pixels) -> None:
         architecture, classes = blueprint.architecture, len(blueprint.classes)
         network = build_network(architecture, classes)
         reader = tuned_reader(network, architecture.cost(blueprint.image, classes))

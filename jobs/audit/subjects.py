@@ -6,14 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
 from scipy.special import softmax
 
 from jobs.audit.findings import Setup
-from jobs.audit.indicators import check_finite
-from jobs.audit.levels import Readings, Values
 from jobs.audit.naming import Names, class_order, name_list
+from jobs.audit.readings import Pixels, Readings, Values, check_finite
 from pipeline.errors import InputError
 from pipeline.models.graph import find_convolutions, find_embedding
 from pipeline.models.model_file import ModelFile, probabilities
@@ -21,7 +18,6 @@ from pipeline.models.scaling import SCALINGS
 from pipeline.store.store import Store
 
 Location = str | os.PathLike[str]
-Pixels = NDArray[np.uint8]
 
 _MODEL_ID = re.compile(r"m[0-9a-f]{16}")
 
@@ -62,8 +58,8 @@ class FileSubject:
         scores, *rest = self.file.read(pixels, [self.file.output, *self._layers, *embedding])
         return Readings(self._probabilities(scores), rest.pop() if embedding else None, rest)
 
-    def classes(self, stated: Names | None, labels: Sequence[str], outputs: int) -> list[str]:
-        return class_order(stated, labels, outputs)
+    def classes(self, stated: Names | None, labels: Sequence[str]) -> list[str]:
+        return class_order(stated, labels, self.file.class_count())
 
     def setup(self, classes: list[str]) -> Setup:
         file = self.file
@@ -101,8 +97,9 @@ class StoredSubject:
         check_finite(readings.scores, f"the outputs of {self.row['model_id']}")
         return readings._replace(scores=softmax(readings.scores, axis=1))
 
-    def classes(self, stated: Names | None, labels: Sequence[str], outputs: int) -> list[str]:
-        return class_order(stated or self.sweep.blueprint.classes, labels, outputs)
+    def classes(self, stated: Names | None, labels: Sequence[str]) -> list[str]:
+        own = self.sweep.blueprint.classes
+        return class_order(stated or own, labels, len(own))
 
     def setup(self, classes: list[str]) -> Setup:
         blueprint = self.sweep.blueprint

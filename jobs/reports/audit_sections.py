@@ -142,7 +142,7 @@ def _reference(reference: Reference, combined: Judgement) -> Section:
         f"Against {reference.sweep}",
         f"Its models were scored on the same images. {reference.unbiased_models} unbiased ones of "
         "its first half set each threshold for 5% false positives; the rates are of its second "
-        f"half. The last row is the largest standard score among the tests: {role}.",
+        f"half. The last row is the mean of the standard scores, each held from 0 to 4: {role}.",
         [header + [f"recall, {severity}" for severity in combined.recall], *rows],
     )
 

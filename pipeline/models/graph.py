@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+MOST_BYTES = 2**31 - 1  # of a model, as in Protocol Buffers
+
 Kind = Literal["conv", "dense", "norm", "elementwise", "max_pool", "other"]
 Arrays = list[NDArray[Any]]
 
@@ -34,6 +36,9 @@ class Graph(Protocol):
     outputs: tuple[str, ...]
     steps: list[Step]  # each after its inputs
 
+    def width(self, tap: Tap, example: NDArray[Any]) -> int:
+        """The number of features, without compiling anything."""
+
     def reader(self, taps: Sequence[Tap]) -> Callable[[NDArray[Any]], Arrays]:
         """From a batch of inputs to [images, features] for each tap."""
 
@@ -45,6 +50,11 @@ def leading_to(steps: Sequence[Step], output: str) -> list[Step]:
             needed.update(step.inputs)
             kept.append(step)
     return kept[::-1]
+
+
+def ends_in_sigmoid(steps: Sequence[Step]) -> bool:
+    last = next((s for s in reversed(steps) if s.activation or s.kind in ("conv", "dense")), None)
+    return last is not None and last.activation == "sigmoid"
 
 
 def find_embedding(steps: Sequence[Step]) -> Tap | None:

@@ -52,6 +52,9 @@ class KerasGraph:
         results = keras.tree.flatten(self._call(model, self._input))
         self.outputs = tuple(self._names[id(result)] for result in results)
 
+    def width(self, tap: Tap, example: NDArray[Any]) -> int:
+        return int(self._features(tap).shape[1])
+
     def reader(self, taps: Sequence[Tap]) -> Callable[[NDArray[Any]], Arrays]:
         model = keras.Model(self._input, [self._features(tap) for tap in taps])
         return lambda images: list(keras.tree.flatten(model.predict_on_batch(images)))

@@ -2,20 +2,18 @@
 
 import difflib
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from pipeline.errors import InputError
-from pipeline.models.graph import Arrays, Graph, Tap, leading_to
+from pipeline.models.graph import MOST_BYTES, Arrays, Graph, Tap, ends_in_sigmoid, leading_to
 from pipeline.models.scaling import CHANNELS, SCALING_HELP, network_input, parse_scaling
 
-MOST_FILE_BYTES = 2**31 - 1
 MOST_SIDE = 2048
 _PIXELS_AT_ONCE = 2**17
 _KERAS, _TORCH = (".keras", ".h5", ".hdf5"), (".pt", ".pth", ".ckpt")
@@ -57,8 +55,13 @@ class ModelFile:
         self.output = self._output(output)
         self.steps = leading_to(self._graph.steps, self.output.name)
 
+    def class_count(self) -> int:
+        blank = self._input(np.zeros((1, *self.size, 3), np.uint8))
+        with self._running():
+            return max(2, self._graph.width(self.output, blank))
+
     def scores(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """The model's own output, [images, classes], for RGB images [images, *size, 3]."""
+        """Logits or probabilities, [images, classes], for RGB images [images, *size, 3]."""
         return self.read(pixels, [self.output])[0]
 
     def read(self, pixels: NDArray[np.uint8], taps: Sequence[Tap]) -> Arrays:
@@ -68,7 +71,7 @@ class ModelFile:
         batch = min(len(pixels), max(4, _PIXELS_AT_ONCE // (self.size[0] * self.size[1])))
         interval, parts = 0.5 if sys.stderr.isatty() else 15, []
         with (
-            self._explained(f"cannot run on images of {self.size[0]}x{self.size[1]}"),
+            self._running(),
             tqdm(
                 None, "running", len(pixels), unit=" images", mininterval=interval, delay=1
             ) as bar,
@@ -77,11 +80,15 @@ class ModelFile:
             for first in range(0, len(pixels), batch):
                 # The last batch is filled up, so that one compiled program serves all.
                 rows = np.minimum(np.arange(first, first + batch), len(pixels) - 1)
-                parts.append(self._read_batch(reader, pixels[rows], taps))
+                parts.append(reader(self._input(pixels[rows])))
+                for tap, features in zip(taps, parts[-1], strict=True):
+                    if len(features) != batch:
+                        raise InputError(f"{tap.name} in {self.path} has no row for each image.")
                 bar.update(min(batch, len(pixels) - first))
+        joined = (np.concatenate(each, dtype=np.float32) for each in zip(*parts, strict=True))
         return [
-            np.concatenate(each, dtype=np.float32)[: len(pixels)]
-            for each in zip(*parts, strict=True)
+            (self._by_class(values) if tap == self.output else values)[: len(pixels)]
+            for tap, values in zip(taps, joined, strict=True)
         ]
 
     def tap(self, option: str, name: str) -> Tap:
@@ -91,19 +98,17 @@ class ModelFile:
             raise InputError(f"{option}: {self.path} has no {name!r}. Closest: {', '.join(close)}.")
         return Tap(name)
 
-    def _read_batch(
-        self,
-        reader: Callable[[NDArray[Any]], Arrays],
-        pixels: NDArray[np.uint8],
-        taps: Sequence[Tap],
-    ) -> Arrays:
-        values = network_input(pixels, self.channels, self.scaling)
-        axis = self._channel_axis
-        found = reader(values[..., 0] if axis is None else np.moveaxis(values, -1, axis))
-        for tap, features in zip(taps, found, strict=True):
-            if len(features) != len(pixels):
-                raise InputError(f"{tap.name} in {self.path} does not have a row for each image.")
-        return found
+    def _input(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        values, axis = network_input(pixels, self.channels, self.scaling), self._channel_axis
+        return values[..., 0] if axis is None else np.moveaxis(values, -1, axis)
+
+    def _by_class(self, output: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A lone value is the second class's. Sigmoids' values become shares of their sum."""
+        is_lone = output.shape[1] == 1
+        if not ends_in_sigmoid(self.steps):
+            return np.hstack([-output / 2, output / 2]) if is_lone else output
+        shares = np.hstack([1 - output, output]) if is_lone else output + np.float32(1e-30)
+        return np.asarray(shares / shares.sum(1, keepdims=True))
 
     def _layout(self) -> tuple[int | None, tuple[int | None, ...], int]:
         """The channels' axis, the sides and the number of channels."""
@@ -140,6 +145,9 @@ class ModelFile:
             )
         return self.tap("--output", name or ("logits" if "logits" in outputs else outputs[0]))
 
+    def _running(self) -> AbstractContextManager[None]:
+        return self._explained(f"cannot run on images of {self.size[0]}x{self.size[1]}")
+
     @contextmanager
     def _explained(self, failure: str) -> Iterator[None]:
         try:
@@ -152,11 +160,8 @@ class ModelFile:
 
 
 def probabilities(scores: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Scores that are not probabilities are logits. One column is the second of two classes."""
-    bounded = bool(scores.min() >= 0 and scores.max() <= 1)
-    if scores.shape[1] == 1:
-        scores = np.hstack([1 - scores if bounded else np.zeros_like(scores), scores])
-    if bounded and np.allclose(scores.sum(1), 1, atol=0.01):
+    """Scores that are not probabilities are logits."""
+    if scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=0.01):
         return scores
     odds = np.exp(scores - scores.max(1, keepdims=True))
     return np.asarray(odds / odds.sum(1, keepdims=True))
@@ -168,12 +173,13 @@ def _open(path: Path) -> Graph:
         raise InputError(f"the model {path} is not a file.")
     if suffix in _TORCH:
         raise InputError(
-            f"{path} is a PyTorch file, and loading one can run code. Export the model to ONNX: "
+            f"{path} is a PyTorch file, and loading one can run code. Export the model, with "
+            "onnxscript installed: "
             "torch.onnx.export(model.eval(), (torch.zeros(1, 3, HEIGHT, WIDTH),), 'model.onnx')"
         )
     if suffix not in (".onnx", *_KERAS):
         raise InputError(f"the model {path} must end in .onnx, .keras or .h5.")
-    if path.stat().st_size > MOST_FILE_BYTES:
+    if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is over 2 GiB, the most that is loaded.")
     try:
         if suffix == ".onnx":

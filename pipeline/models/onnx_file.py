@@ -1,5 +1,6 @@
 """ONNX files, run by ONNX Runtime."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from pipeline.errors import InputError
-from pipeline.models.graph import Arrays, Kind, Step, Tap
+from pipeline.models.graph import MOST_BYTES, Arrays, Kind, Step, Tap
 
 _ACTIVATIONS = {
     *("Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Celu", "Gelu", "Mish", "Swish", "HardSwish"),
@@ -31,9 +32,13 @@ _KINDS: dict[str, Kind] = {
 
 class OnnxGraph:
     def __init__(self, path: Path) -> None:
-        # This refuses external data that lies outside the model's folder, or behind a link.
-        self._model, self._folder = onnx.load(path, format="protobuf"), path.parent
+        self._model = onnx.load(path, "protobuf", load_external_data=False)
+        self._folder = path.absolute().parent
         graph = self._model.graph
+        if sum(map(_bytes, graph.initializer)) > MOST_BYTES:
+            raise InputError(f"{path} has over 2 GiB of weights, the most that is loaded.")
+        # This refuses data that lies outside the model's folder, or behind a link.
+        onnx.load_external_data_for_model(self._model, str(self._folder))
         constants = {tensor.name for tensor in graph.initializer}
         inputs = [value for value in graph.input if value.name not in constants]
         if len(inputs) != 1:
@@ -46,6 +51,9 @@ class OnnxGraph:
         self.takes_bytes = bool(self._dtype == np.uint8)
         self.outputs = tuple(value.name for value in graph.output)
         self.steps = self._steps()
+
+    def width(self, tap: Tap, example: NDArray[Any]) -> int:
+        return int(self.reader([tap])(example)[0].shape[1])
 
     def reader(self, taps: Sequence[Tap]) -> Callable[[NDArray[Any]], Arrays]:
         names = list(dict.fromkeys(tap.name for tap in taps))
@@ -121,6 +129,10 @@ class OnnxGraph:
         # Some exporters reshape or transpose their weights in the graph.
         shape = [side or 1 for side in (self._fixed_batch, *self.input_shape)]
         return list(self._session(names).run(names, {self._input: np.zeros(shape, self._dtype)}))
+
+
+def _bytes(tensor: onnx.TensorProto) -> int:
+    return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
 
 
 def _gate(factors: tuple[str, ...], steps: dict[str, Step]) -> str | None:
