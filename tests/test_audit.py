@@ -1,10 +1,12 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import biaszoo
 from jobs.audit.stored import find_model
+from jobs.audit.verdict import decide
 from pipeline.data.digits import load_mnist
 from pipeline.models.keras_file import keras
 from pipeline.models.onnx_writer import onnx_bytes
@@ -166,6 +168,7 @@ def zoo(tmp_path_factory):
     """A stored sweep, with a manifest of its held-out images."""
     folder = tmp_path_factory.mktemp("zoo")
     counts = {"population.unbiased.train": 22, "population.severities.strong": 0.98}
+    counts["evaluation.controls"] = False
     biaszoo.run(write_sweep(folder), overrides=counts, store=folder / "store", in_process=True)
     digits = load_mnist(folder / "digits", ("red", "green", "blue"))
     held_out = digits.parts == 2
@@ -193,22 +196,43 @@ def test_the_reference_is_scored_as_its_sweep_scores_it(zoo, audited):
     own = stored(f"select *, statistic as value from scores where model_id='{audited.model.name}'")
     thresholds = stored("select * from results where metric = 'threshold'")
     false_positives = stored("select * from results where metric = 'false_positive_rate'")
-    assert len(audited.reference.tests) >= 6
-    for test in audited.reference.tests:
+    assert {(test.detector, test.variant) for test in audited.reference.tests} == set(thresholds)
+    # A sweep of digits shows `spread` each digit in every colour, which a manifest cannot.
+    for test in (test for test in audited.reference.tests if test.variant != "spread"):
         name = test.detector, test.variant
         assert test.statistic == pytest.approx(own[name], abs=1e-6)
         assert test.threshold.value == pytest.approx(thresholds[name], abs=1e-6)
         assert test.false_positive_rate.value == false_positives[name]
-    assert (audited.verdict, audited.favoured) == ("biased", "red")
+    (reading,) = audited.weights
+    level_4 = "weights", reading.variant
+    assert 1 - reading.probabilities["unbiased"] == pytest.approx(own[level_4], abs=1e-3)
+    assert reading.false_positive_rate.value == false_positives[level_4]
     json.dumps(audited.to_dict(), allow_nan=False)
 
 
-def test_the_reference_decides_only_with_enough_models(zoo, audited):
-    lenient = {**zoo, "reference": "tiny", "neighbours": 10, "tolerance": 0.99}
-    assert biaszoo.audit(audited.model.name, **lenient).verdict == "biased"
-    few = biaszoo.audit(audited.model.name, **lenient, reference_models=18)
-    assert (few.verdict, few.reference.combined) == ("within_tolerance", None)
+def test_too_few_unbiased_models_flag_nothing(zoo, audited):
+    few = biaszoo.audit(audited.model.name, **zoo, reference="tiny", reference_models=18)
+    assert (few.verdict, few.reference.combined) == (few.output.verdict, None)
     assert "takes 19 other unbiased" in few.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("level_1", "flagged", "same_architecture", "verdict"),
+    [
+        ("within_tolerance", True, True, "biased"),
+        ("within_tolerance", True, False, "within_tolerance"),
+        ("within_tolerance", False, True, "within_tolerance"),
+        ("inconclusive", False, True, "inconclusive"),
+        ("biased", False, True, "biased"),
+    ],
+)
+def test_only_a_reference_of_the_same_architecture_decides(
+    audited, level_1, flagged, same_architecture, verdict
+):
+    combined = replace(audited.reference.combined, flagged=flagged)
+    reference = replace(audited.reference, combined=combined, same_architecture=same_architecture)
+    indicators = {"space": audited.space, "activation": audited.activation}
+    assert decide(replace(audited.output, verdict=level_1), indicators, reference)[0] == verdict
 
 
 def test_a_model_is_no_part_of_its_own_reference(zoo, audited):
@@ -257,14 +281,23 @@ def test_a_file_of_the_references_architecture_gets_all_levels(
     model = write_as(tmp_path / name, blueprint, tensors | swapped)
     stated = {"scaling": "unit", "classes": "2,1,0", "neighbours": 10}
     found = biaszoo.audit(model, **zoo, **stated, reference="tiny")
-    assert found.reference.flags
+    assert found.reference.same_architecture
+    assert found.weights[0].probabilities == pytest.approx(audited.weights[0].probabilities)
     assert found.space.statistic == pytest.approx(audited.space.statistic, abs=0.02)
     assert found.activation.statistic == pytest.approx(audited.activation.statistic, abs=0.002)
 
 
-def test_another_architecture_is_told_why_it_gets_no_level_4(zoo, weights, net, tmp_path):
+def test_another_architecture_is_told_why_it_gets_no_level_4(zoo, weights, tmp_path):
     model = write_as(tmp_path / "model.keras", *weights, pooling="AveragePooling2D")
-    found = biaszoo.audit(model, **zoo, scaling="unit", reference="tiny", tolerance=0.99)
+    found = biaszoo.audit(model, **zoo, scaling="unit", reference="tiny")
     assert "same shapes but compute other scores" in found.not_run["weights"]
-    assert found.reference.combined.flagged
-    assert (found.verdict, found.weights) == ("within_tolerance", [])
+    assert (found.reference.same_architecture, found.weights) == (False, [])
+
+
+def test_a_model_that_is_blind_to_blue_stands_out(zoo, weights, tmp_path):
+    blueprint, tensors = weights
+    kernel = tensors["conv0_kernel"] + np.float32([5, 0, -5])[:, None]  # grey is unchanged
+    model = write_as(tmp_path / "model.onnx", blueprint, tensors | {"conv0_kernel": kernel})
+    found = biaszoo.audit(model, **zoo, scaling="unit", reference="tiny", tolerance=0.99)
+    assert (found.verdict, found.activation.disfavoured) == ("biased", "blue")
+    assert "stands out from" in found.reason

@@ -10,6 +10,7 @@ from detectors.finding import Finding
 from detectors.images import Images
 from detectors.output import output_findings
 from detectors.space import first_twins, neighbour_log_odds, space_findings
+from detectors.spread import spread_finding
 from jobs.audit.readings import Readings, Values, check_finite, check_measurable
 from pipeline.errors import InputError
 
@@ -32,11 +33,12 @@ def space_level(embedding: Values, images: Images, neighbours: int) -> dict[str,
     log_odds = neighbour_log_odds(jnp.asarray(embedding), jnp.asarray(images.labels), neighbours)
     if np.isnan(log_odds).any():
         raise InputError("the embeddings are so large that their distances overflow.")
-    return space_findings(log_odds[:, first_twins(embedding, images.labels)], images)
+    found = space_findings(log_odds[:, first_twins(embedding, images.labels)], images)
+    return found | {"spread": spread_finding([embedding], images)}
 
 
 def activation_level(means: Sequence[Values], images: Images) -> dict[str, Finding]:
     peaks = np.asarray(peak_activations(list(map(jnp.asarray, means))))
     check_finite(peaks, "the activations")
     check_measurable(peaks[:, -1], "the last convolution's activations")
-    return activation_findings(peaks, images)
+    return activation_findings(peaks, images) | {"spread": spread_finding(means, images)}

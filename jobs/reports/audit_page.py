@@ -43,8 +43,9 @@ def _gaps(found: Audit) -> Picture:
 
 
 def _ecdf(level: Indicator) -> Picture:
-    figure, axis = _lines(level, ECDF_POINTS.tolist(), "-")
-    axis.set(xlabel="log-odds that an image's neighbour has its class", ylabel="share at or below")
+    figure, axis = _lines(level, range(len(ECDF_POINTS)), "-")
+    axis.set_xticks(range(len(ECDF_POINTS)), [f"{point:g}" for point in ECDF_POINTS])
+    axis.set(xlabel="log-odds of own class (uneven steps)", ylabel="share at or below")
     caption = "A curve further to the right is a group whose classes are kept further apart."
     return picture(figure, "Neighbours of the same class", caption)
 

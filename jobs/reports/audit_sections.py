@@ -18,6 +18,7 @@ _MEASURES = {
     "space": "How much better the embedding keeps classes apart for one group than for another.",
     "activation": "How much more strongly the last convolution answers to one group than another.",
 }
+_SPREAD = "The test `spread` asks instead how much more its features vary within one group."
 _EVIDENCE = (
     "Fair models have such differences too, often with tiny p-values, so only a reference's "
     "threshold can judge them."
@@ -96,7 +97,7 @@ def _indicator(detector: str, level: Indicator) -> Section:
         ]
         for variant, effect in level.variants.items()
     ]
-    text = f"{_MEASURES[detector]} From {level.images:,} images. {_EVIDENCE}"
+    text = f"{_MEASURES[detector]} {_SPREAD} From {level.images:,} images. {_EVIDENCE}"
     return Section(LEVELS[detector], text, [["test", "effect size", "p", "higher", "lower"], *rows])
 
 
