@@ -217,7 +217,7 @@ def test_too_few_unbiased_models_flag_nothing(zoo, audited):
 
 
 @pytest.mark.parametrize(
-    ("level_1", "flagged", "same_architecture", "verdict"),
+    ("level_1", "flagged", "decides", "verdict"),
     [
         ("within_tolerance", True, True, "biased"),
         ("within_tolerance", True, False, "within_tolerance"),
@@ -226,11 +226,9 @@ def test_too_few_unbiased_models_flag_nothing(zoo, audited):
         ("biased", False, True, "biased"),
     ],
 )
-def test_only_a_reference_of_the_same_architecture_decides(
-    audited, level_1, flagged, same_architecture, verdict
-):
+def test_only_a_reference_that_fits_the_model_decides(audited, level_1, flagged, decides, verdict):
     combined = replace(audited.reference.combined, flagged=flagged)
-    reference = replace(audited.reference, combined=combined, same_architecture=same_architecture)
+    reference = replace(audited.reference, combined=combined, decides=decides)
     indicators = {"space": audited.space, "activation": audited.activation}
     assert decide(replace(audited.output, verdict=level_1), indicators, reference)[0] == verdict
 
@@ -281,7 +279,7 @@ def test_a_file_of_the_references_architecture_gets_all_levels(
     model = write_as(tmp_path / name, blueprint, tensors | swapped)
     stated = {"scaling": "unit", "classes": "2,1,0", "neighbours": 10}
     found = biaszoo.audit(model, **zoo, **stated, reference="tiny")
-    assert found.reference.same_architecture
+    assert found.reference.decides
     assert found.weights[0].probabilities == pytest.approx(audited.weights[0].probabilities)
     assert found.space.statistic == pytest.approx(audited.space.statistic, abs=0.02)
     assert found.activation.statistic == pytest.approx(audited.activation.statistic, abs=0.002)
@@ -291,7 +289,7 @@ def test_another_architecture_is_told_why_it_gets_no_level_4(zoo, weights, tmp_p
     model = write_as(tmp_path / "model.keras", *weights, pooling="AveragePooling2D")
     found = biaszoo.audit(model, **zoo, scaling="unit", reference="tiny")
     assert "same shapes but compute other scores" in found.not_run["weights"]
-    assert (found.reference.same_architecture, found.weights) == (False, [])
+    assert (found.reference.decides, found.weights) == (False, [])
 
 
 def test_a_model_that_is_blind_to_blue_stands_out(zoo, weights, tmp_path):
@@ -301,3 +299,12 @@ def test_a_model_that_is_blind_to_blue_stands_out(zoo, weights, tmp_path):
     found = biaszoo.audit(model, **zoo, scaling="unit", reference="tiny", tolerance=0.99)
     assert (found.verdict, found.activation.disfavoured) == ("biased", "blue")
     assert "stands out from" in found.reason
+    found = biaszoo.audit(model, **zoo, scaling="unit", reference="tiny", embedding="flat")
+    assert (found.reference.same_architecture, found.reference.decides) == (True, False)
+
+
+def test_a_reference_for_other_classes_is_not_run(zoo, net, unfair):
+    found = biaszoo.audit(net, data=unfair, **OPTIONS, store=zoo["store"], reference="tiny")
+    assert (found.verdict, found.reference.tests) == ("biased", [])
+    assert "its classes are 'dark', 'light'" in found.not_run["weights"]
+    assert "have no class 'dark', 'light'" in found.notes[0]

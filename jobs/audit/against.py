@@ -10,10 +10,21 @@ from jobs.audit.readings import Values
 from jobs.audit.reference import FEWEST_MODELS, chosen_models, judged, score_models, sets_thresholds
 from jobs.audit.sample import Sample
 from jobs.audit.stored import StoredSweep
-from jobs.audit.subjects import StoredSubject, Subject
+from jobs.audit.subjects import FileSubject, StoredSubject, Subject
 from jobs.audit.weight_level import read_weights
 from jobs.predictions.names import key, listed
 from pipeline.store.store import SweepFolder
+
+
+class Measured(NamedTuple):
+    """The audit so far."""
+
+    subject: Subject
+    sample: Sample
+    comparison: Comparison
+    scores: Values  # of all the sample's images
+    findings: Findings
+    neighbours: int
 
 
 class Added(NamedTuple):
@@ -22,47 +33,58 @@ class Added(NamedTuple):
     notes: list[str]
 
 
-def against_reference(
-    folder: SweepFolder,
-    most: int,
-    subject: Subject,
-    sample: Sample,
-    comparison: Comparison,
-    scores: Values,
-    findings: Findings,
-    neighbours: int,
-) -> Added:
-    sweep, name, notes = StoredSweep(folder), folder.name, []
+def against_reference(folder: SweepFolder, most: int, measured: Measured) -> Added:
+    sweep, name = StoredSweep(folder), folder.name
+    subject, sample, comparison, scores, findings, neighbours = measured
     weights: list[WeightReading] | str
     try:
-        tensors = matched_tensors(
-            subject, comparison.classes, sweep.blueprint, sample.pixels, scores
-        )
+        classes = comparison.classes
+        tensors = matched_tensors(subject, classes, sweep.blueprint, sample.pixels, scores)
     except Mismatch as mismatch:
-        same, weights = False, f"The model's architecture is not that of {name}: {mismatch}."
-        notes.append(f"{weights} So that sweep's thresholds are evidence only, not a verdict.")
+        weights = f"The model's architecture is not that of {name}: {mismatch}."
+        same, obstacle = False, weights
     else:
-        same, weights = True, read_weights(folder, tensors)
-        if not (isinstance(subject, StoredSubject) and subject.sweep.recipe == sweep.recipe):
-            notes.append(
-                f"The thresholds of {name} hold for models that were trained as its own were. "
-                "Other images, epochs or a learning rate can move a fair model past them."
-            )
-        elif subject.sweep.folder.name == name and subject.row["partition"] == "train":
-            notes.append("The model is of the first half, so level 4's detectors may know it.")
-    if set(map(key, groups := sweep.recipe["data"]["groups"])) != set(map(key, comparison.groups)):
-        notes.append(f"The unbiased models of {name} are even in its own groups: {listed(groups)}.")
+        weights, same, obstacle = read_weights(folder, tensors), True, ""
+        if isinstance(subject, FileSubject) and subject.reads_other_layers:
+            obstacle = f"The layers named are not those that the models of {name} are read at."
 
+    def unjudged(count: int, why: str) -> Added:
+        return Added(Reference(name, same, False, count, [], None), weights, [why])
+
+    known = set(map(key, sweep.blueprint.classes))
+    if strangers := [label for label in sample.labels[1] if key(label) not in known]:
+        return unjudged(0, f"The models of {name} have no class {listed(strangers)}: none is run.")
     audited = subject.row["model_id"] if isinstance(subject, StoredSubject) else ""
-    rows = chosen_models(sweep, most, audited)
+    rows, models = chosen_models(sweep, most, audited), []
     if (count := sum(map(sets_thresholds, rows))) >= FEWEST_MODELS:
         models = score_models(sweep, rows, sample, comparison, neighbours)
-        if failed := len(rows) - len(models):
-            notes.append(f"{failed} models of {name} give constant or infinite values: left out.")
-        if (count := sum(sets_thresholds(model.row) for model in models)) >= FEWEST_MODELS:
-            return Added(Reference(name, same, count, *judged(findings, models)), weights, notes)
-    notes.append(
-        f"A threshold for 5% false positives takes {FEWEST_MODELS} other unbiased first-half "
-        f"models, and {name} has {count}. So it flags nothing."
-    )
-    return Added(Reference(name, same, count, [], None), weights, notes)
+        count = sum(sets_thresholds(model.row) for model in models)
+    if count < FEWEST_MODELS:
+        return unjudged(
+            count,
+            f"A threshold for 5% false positives takes {FEWEST_MODELS} other unbiased first-half "
+            f"models that work on these images, and {name} has {count}. So it flags nothing.",
+        )
+
+    notes = [f"{obstacle} So that sweep's thresholds are evidence only."] if obstacle else []
+    notes += _cautions(sweep, measured, decides=not obstacle)
+    if failed := len(rows) - len(models):
+        notes.append(f"Models of {name} left out for constant or infinite values: {failed}.")
+    reference = Reference(name, same, not obstacle, count, *judged(findings, models))
+    return Added(reference, weights, notes)
+
+
+def _cautions(sweep: StoredSweep, measured: Measured, decides: bool) -> list[str]:
+    name, subject, notes = sweep.folder.name, measured.subject, []
+    if isinstance(subject, StoredSubject) and subject.sweep.recipe == sweep.recipe:
+        if (subject.sweep.folder.name, subject.row["partition"]) == (name, "train"):
+            notes.append("The model is of the first half, so level 4's detectors may know it.")
+    elif decides:
+        notes.append(
+            f"The thresholds of {name} hold for models that were trained as its own were. "
+            "Other images, epochs or a learning rate can move a fair model past them."
+        )
+    groups = sweep.recipe["data"]["groups"]
+    if set(map(key, groups)) != set(map(key, measured.comparison.groups)):
+        notes.append(f"The unbiased models of {name} are even in its own groups: {listed(groups)}.")
+    return notes

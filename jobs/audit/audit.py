@@ -80,11 +80,10 @@ def audit(
     weights: list[WeightReading] | str = "It needs --reference, a sweep of the same architecture."
     population, notes = None, level_1.notes + sample.notes()
     if folder:
-        from jobs.audit.against import against_reference  # loads Flax
+        from jobs.audit.against import Measured, against_reference  # loads Flax
 
-        population, weights, more = against_reference(
-            folder, reference_models, subject, sample, comparison, scores, findings, neighbours
-        )
+        measured = Measured(subject, sample, comparison, scores, findings, neighbours)
+        population, weights, more = against_reference(folder, reference_models, measured)
         notes += more
 
     found = Audit(

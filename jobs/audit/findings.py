@@ -70,13 +70,14 @@ class Judgement:
 class Reference:
     sweep: str
     same_architecture: bool
+    decides: bool  # whether `combined` enters the verdict
     unbiased_models: int  # of the first half, which set the thresholds
     tests: list[Judgement]
     combined: Judgement | None  # None with too few unbiased models
 
     @property
     def flags(self) -> bool:
-        return self.same_architecture and self.combined is not None and self.combined.flagged
+        return self.decides and self.combined is not None and self.combined.flagged
 
 
 @dataclass(frozen=True)

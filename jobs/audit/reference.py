@@ -47,13 +47,9 @@ def chosen_models(sweep: StoredSweep, most: int, audited: str) -> list[Row]:
         for cohort in plan.cohorts
         if cohort.family.is_even
     }
-    return [
-        *list(filter(sets_thresholds, sound))[:most],
-        *[row for row in second if row["severity"] == UNBIASED][:most],
-        *[row for row in second if row["severity"] != UNBIASED and row["family"] not in even][
-            :most
-        ],
-    ]
+    unbiased = [row for row in second if row["severity"] == UNBIASED]
+    biased = [row for row in second if row["severity"] != UNBIASED and row["family"] not in even]
+    return list(filter(sets_thresholds, sound))[:most] + unbiased[:most] + biased[:most]
 
 
 def reference_images(sweep: StoredSweep, comparison: Comparison) -> Images:
@@ -61,7 +57,7 @@ def reference_images(sweep: StoredSweep, comparison: Comparison) -> Images:
     images = comparison.images
     used, places = np.unique(images.labels, return_inverse=True)
     names = [comparison.classes[label] for label in used]
-    own = places_among(names, sweep.blueprint.classes, f"the reference {sweep.folder.name}'s")
+    own = places_among(names, sweep.blueprint.classes)
     return replace(images, labels=own[places])
 
 

@@ -44,11 +44,13 @@ class FileSubject:
             output=options.output,
         )
         self.size, self._scaling = file.size, f"{options.scaling} ({file.scaling.meaning})"
-        self._embedding, self._layers = find_embedding(file.steps), find_convolutions(file.steps)
+        usual = find_embedding(file.steps), find_convolutions(file.steps)
+        self._embedding, self._layers = usual
         if options.embedding is not None:
             self._embedding = file.tap("--embedding", options.embedding)
         if options.layers is not None:
             self._layers = [file.tap("--layers", name) for name in name_list(options.layers)]
+        self.reads_other_layers = (self._embedding, self._layers) != usual
 
     def scores(self, pixels: Pixels) -> Values:
         return self._probabilities(self.file.scores(pixels))

@@ -21,7 +21,7 @@ def decide(
 ) -> Decision:
     verdict, reasons = output.verdict, [_gaps(output)]
     favoured = output.favoured
-    if reference and reference.same_architecture and reference.combined:
+    if reference and reference.decides and reference.combined:
         reasons.insert(0 if reference.flags else 1, _standing(reference, reference.combined))
         if reference.flags:
             verdict, favoured = "biased", favoured or _most_named(reference, indicators)

@@ -138,7 +138,7 @@ def _reference(reference: Reference, combined: Judgement) -> Section:
         for test in (*reference.tests, combined)
     ]
     header = ["test", "this model", "threshold", "over", "false positives"]
-    role = "it alone enters the verdict" if reference.same_architecture else "evidence only"
+    role = "it alone enters the verdict" if reference.decides else "evidence only"
     return Section(
         f"Against {reference.sweep}",
         f"Its models were scored on the same images. {reference.unbiased_models} unbiased ones of "
