@@ -132,7 +132,7 @@ def transferred():
     maps = layers.SeparableConv2D(4, 3, activation="relu", name="separable", **bias)(pixels)
     deep = layers.DepthwiseConv2D(3, padding="same", **bias)(maps)
     backbone = keras.Model(pixels, layers.ReLU(name="block")(layers.Add()([maps, deep])))
-    head = [layers.GlobalAveragePooling2D(name="pool"), layers.Dense(3, activation="softmax")]
+    head = [layers.GlobalAveragePooling2D(name="mean"), layers.Dense(3, "softmax", name="block")]
     model = keras.Sequential([keras.Input((8, 8, 3)), backbone, *head])
     inputs = np.float32(PIXELS / 255)
     return model, model.predict_on_batch(inputs), backbone.predict_on_batch(inputs).mean((1, 2))
@@ -144,7 +144,7 @@ def test_keras_files_give_what_keras_gives(tmp_path, transferred, saved, named):
     model.save(tmp_path / saved)
     file = ModelFile((tmp_path / saved).rename(tmp_path / named), scaling="unit")
     assert find_convolutions(file.steps) == [Tap("separable"), Tap("block")]
-    assert find_embedding(file.steps) == Tap("pool")
+    assert find_embedding(file.steps) == Tap("mean")
     found = file.read(PIXELS, [file.output, Tap("block")])
     np.testing.assert_allclose(found[0], scores, atol=1e-5)
     np.testing.assert_allclose(found[1], means, atol=1e-5)
@@ -192,6 +192,7 @@ def test_depthwise_convolution_is_keras_own(strides, padding, dilation):
 def test_real_digit_models(real_data, name, layers):
     digits, labels = read_split(real_data("mnist"), "t10k")
     model = ModelFile(real_data(f"models/{name}"), scaling="unit")
+    keras.backend.clear_session()  # so that new layers get the names of the file's
     assert (
         np.mean(model.scores(digits[:200, ..., None].repeat(3, 3)).argmax(1) == labels[:200]) > 0.97
     )

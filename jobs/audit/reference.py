@@ -1,8 +1,11 @@
 """A reference population, scored again on the audit's images to set its thresholds."""
 
+import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +23,11 @@ from jobs.audit.stored import Row, StoredReader, StoredSweep
 from jobs.predictions.findings import Interval
 from pipeline.errors import InputError
 from pipeline.store.plans import UNBIASED
+from pipeline.store.shards import Tensors
 
 FALSE_POSITIVE_RATE = 0.05
 FEWEST_MODELS = models_needed(FALSE_POSITIVE_RATE)
+_THREADS = min(8, os.cpu_count() or 1)
 _CAP = 4
 _LEAST_SPREAD = 1e-3  # where unbiased models all agree, as when none makes a mistake
 
@@ -65,14 +70,24 @@ def score_models(
     sweep: StoredSweep, rows: list[Row], sample: Sample, comparison: Comparison, neighbours: int
 ) -> list[Scored]:
     """Without the models that these images leave with constant or overflowing values."""
-    images, scored = reference_images(sweep, comparison), []
+    images = reference_images(sweep, comparison)
     pixels = sample.pixels_at(sweep.blueprint.image[:2], comparison.sampled)
     reader, interval = StoredReader(sweep.blueprint, pixels), 0.5 if sys.stderr.isatty() else 15
-    models = sweep.weights(rows)
-    for row, tensors in tqdm(models, "reference", len(rows), mininterval=interval, delay=1):
-        with suppress(InputError):
-            scored.append(Scored(row, all_levels(reader(tensors), images, neighbours)))
-    return scored
+
+    def score(model: tuple[Row, Tensors]) -> Scored | None:
+        try:
+            return Scored(model[0], all_levels(reader(model[1]), images, neighbours))
+        except InputError:
+            return None
+
+    def outcomes() -> Iterator[Scored | None]:
+        models = sweep.weights(rows)
+        with ThreadPoolExecutor(_THREADS) as threads:
+            while some := list(islice(models, 4 * _THREADS)):
+                yield from threads.map(score, some)
+
+    bar = tqdm(outcomes(), "reference", len(rows), unit=" models", mininterval=interval, delay=1)
+    return [scored for scored in bar if scored]
 
 
 def judged(findings: Findings, models: list[Scored]) -> tuple[list[Judgement], Judgement]:

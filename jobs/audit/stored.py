@@ -54,7 +54,7 @@ class StoredSweep:
             for row in rows:
                 if row["shard"] == shard:
                     place = ids.index(row["model_id"])
-                    yield row, {column: stack[place] for column, stack in stacks.items()}
+                    yield row, {column: stack[place].copy() for column, stack in stacks.items()}
 
 
 def find_model(store: Store, model_id: str) -> tuple[StoredSweep, Row]:

@@ -48,6 +48,7 @@ class KerasGraph:
         self.steps: list[Step] = []
         self._input = keras.Input(self.input_shape, dtype=model.inputs[0].dtype)
         self._tensors, self._names = {"input": self._input}, {id(self._input): "input"}
+        self._layer_names: dict[int, str] = {}
         self._channels_first = False
         results = keras.tree.flatten(self._call(model, self._input))
         self.outputs = tuple(self._names[id(result)] for result in results)
@@ -80,12 +81,15 @@ class KerasGraph:
             return layer._run_through_graph(inputs, call_fn=self._call)
         if _is_slow_depthwise(layer):
             layer.call = partial(_depthwise_call, layer)
+        # Names must be unique in a model, which those of nested ones and of `_features` are not.
+        own_name = self._layer_names.setdefault(id(layer), layer.name)
+        layer.name = f"step{len(self.steps)}"
         result, kind = layer(*arguments, **settings), type(layer).__name__
         self._channels_first |= getattr(layer, "data_format", None) == "channels_first"
         given = keras.tree.flatten([arguments, settings])
         sources = tuple(self._names[id(value)] for value in given if id(value) in self._names)
         for tensor in keras.tree.flatten(result):
-            name = layer.name
+            name = own_name
             if name in self._tensors:
                 name += f":{len(self._tensors)}"
             self._tensors[name], self._names[id(tensor)] = tensor, name
