@@ -44,6 +44,11 @@ class Comparison:
                 f"class by class, and it takes {FEWEST_ROWS}. Add images, or compare fewer groups."
             )
         rows, notes = equal_mix_rows(labels, groups), []
+        if len(rows) < len(labels) / 4:
+            notes.append(
+                f"At equal class mix only {each:,} images a group are compared. The smallest group "
+                f"is {listed([names[sizes.sum(1).argmin()]])}; without small groups more would be."
+            )
         if uneven := [classes[k] for k in np.flatnonzero(sizes.any(0) & ~sizes.all(0))]:
             notes.append(
                 f"Some group has no image of {listed(uneven)}. Only the true-positive rates "

@@ -18,7 +18,7 @@ _MEASURES = {
     "space": "How much better the embedding keeps classes apart for one group than for another.",
     "activation": "How much more strongly the last convolution answers to one group than another.",
 }
-_SPREAD = "The test `spread` asks instead how much more its features vary within one group."
+_SPREAD = "The test 'spread' asks instead how much more its features vary within one group."
 _EVIDENCE = (
     "Fair models have such differences too, often with tiny p-values, so only a reference's "
     "threshold can judge them."
