@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.errors import InputError
+from pipeline.models.depthwise import depthwise_conv
 from pipeline.models.graph import Arrays, Kind, Step, Tap
 
 os.environ.setdefault("KERAS_BACKEND", "jax")  # read on import; its default is TensorFlow
@@ -46,9 +48,13 @@ class KerasGraph:
         self.steps: list[Step] = []
         self._input = keras.Input(self.input_shape, dtype=model.inputs[0].dtype)
         self._tensors, self._names = {"input": self._input}, {id(self._input): "input"}
+        self._layer_names: dict[int, str] = {}
         self._channels_first = False
         results = keras.tree.flatten(self._call(model, self._input))
         self.outputs = tuple(self._names[id(result)] for result in results)
+
+    def width(self, tap: Tap, example: NDArray[Any]) -> int:
+        return int(self._features(tap).shape[1])
 
     def reader(self, taps: Sequence[Tap]) -> Callable[[NDArray[Any]], Arrays]:
         model = keras.Model(self._input, [self._features(tap) for tap in taps])
@@ -73,12 +79,17 @@ class KerasGraph:
             # A backbone may be called with training=False, which is how all layers run here.
             inputs = keras.tree.flatten(arguments[0])
             return layer._run_through_graph(inputs, call_fn=self._call)
+        if _is_slow_depthwise(layer):
+            layer.call = partial(_depthwise_call, layer)
+        # Names must be unique in a model, which those of nested ones and of `_features` are not.
+        own_name = self._layer_names.setdefault(id(layer), layer.name)
+        layer.name = f"step{len(self.steps)}"
         result, kind = layer(*arguments, **settings), type(layer).__name__
         self._channels_first |= getattr(layer, "data_format", None) == "channels_first"
         given = keras.tree.flatten([arguments, settings])
         sources = tuple(self._names[id(value)] for value in given if id(value) in self._names)
         for tensor in keras.tree.flatten(result):
-            name = layer.name
+            name = own_name
             if name in self._tensors:
                 name += f":{len(self._tensors)}"
             self._tensors[name], self._names[id(tensor)] = tensor, name
@@ -87,6 +98,23 @@ class KerasGraph:
                 Step(name, _KINDS.get(kind, "other"), sources, _activation(layer), weights)
             )
         return result
+
+
+def _is_slow_depthwise(layer: Any) -> bool:
+    return (
+        isinstance(layer, keras.layers.DepthwiseConv2D | keras.layers.SeparableConv2D)
+        and layer.data_format == "channels_last"
+        and (keras.backend.backend(), jax.default_backend()) == ("jax", "cpu")
+    )
+
+
+def _depthwise_call(layer: Any, inputs: Any) -> Any:
+    separable = isinstance(layer, keras.layers.SeparableConv2D)
+    kernel = (layer.depthwise_kernel if separable else layer.kernel).value
+    maps = depthwise_conv(inputs, kernel, layer.strides, layer.padding, layer.dilation_rate)
+    if separable:
+        maps = maps @ layer.pointwise_kernel.value[0, 0]
+    return layer.activation(maps + layer.bias.value if layer.use_bias else maps)
 
 
 def _activation(layer: Any) -> str | None:

@@ -1,0 +1,90 @@
+"""All that a reference sweep adds to an audit."""
+
+from typing import NamedTuple
+
+from jobs.audit.comparison import Comparison
+from jobs.audit.findings import Reference, WeightReading
+from jobs.audit.levels import Findings
+from jobs.audit.matching import Mismatch, matched_tensors
+from jobs.audit.readings import Values
+from jobs.audit.reference import FEWEST_MODELS, chosen_models, judged, score_models, sets_thresholds
+from jobs.audit.sample import Sample
+from jobs.audit.stored import StoredSweep
+from jobs.audit.subjects import FileSubject, StoredSubject, Subject
+from jobs.audit.weight_level import read_weights
+from jobs.predictions.names import key, listed
+from pipeline.store.store import SweepFolder
+
+
+class Measured(NamedTuple):
+    """The audit so far."""
+
+    subject: Subject
+    sample: Sample
+    comparison: Comparison
+    scores: Values  # of all the sample's images
+    findings: Findings
+    neighbours: int
+
+
+class Added(NamedTuple):
+    reference: Reference
+    weights: list[WeightReading] | str  # or why level 4 was not run
+    notes: list[str]
+
+
+def against_reference(folder: SweepFolder, most: int, measured: Measured) -> Added:
+    sweep, name = StoredSweep(folder), folder.name
+    subject, sample, comparison, scores, findings, neighbours = measured
+    weights: list[WeightReading] | str
+    try:
+        classes = comparison.classes
+        tensors = matched_tensors(subject, classes, sweep.blueprint, sample.pixels, scores)
+    except Mismatch as mismatch:
+        weights = f"The model's architecture is not that of {name}: {mismatch}."
+        same, obstacle = False, weights
+    else:
+        weights, same, obstacle = read_weights(folder, tensors), True, ""
+        if isinstance(subject, FileSubject) and subject.reads_other_layers:
+            obstacle = f"The layers named are not those that the models of {name} are read at."
+
+    def unjudged(count: int, why: str) -> Added:
+        return Added(Reference(name, same, False, count, [], None), weights, [why])
+
+    known = set(map(key, sweep.blueprint.classes))
+    if strangers := [label for label in sample.labels[1] if key(label) not in known]:
+        return unjudged(0, f"The models of {name} have no class {listed(strangers)}: none is run.")
+    audited = subject.row["model_id"] if isinstance(subject, StoredSubject) else ""
+    rows, models = chosen_models(sweep, most, audited), []
+    if (count := sum(map(sets_thresholds, rows))) >= FEWEST_MODELS:
+        models = score_models(sweep, rows, sample, comparison, neighbours)
+        count = sum(sets_thresholds(model.row) for model in models)
+    if count < FEWEST_MODELS:
+        return unjudged(
+            count,
+            f"A threshold for 5% false positives takes {FEWEST_MODELS} other unbiased first-half "
+            f"models that work on these images, and {name} has {count}. So it flags nothing.",
+        )
+
+    notes = [f"{obstacle} So that sweep's thresholds are evidence only."] if obstacle else []
+    notes += _cautions(sweep, measured, decides=not obstacle)
+    if failed := len(rows) - len(models):
+        notes.append(f"Models of {name} left out for constant or infinite values: {failed}.")
+    reference = Reference(name, same, not obstacle, count, *judged(findings, models))
+    return Added(reference, weights, notes)
+
+
+def _cautions(sweep: StoredSweep, measured: Measured, decides: bool) -> list[str]:
+    name, subject, notes = sweep.folder.name, measured.subject, []
+    if isinstance(subject, StoredSubject) and subject.sweep.recipe == sweep.recipe:
+        if (subject.sweep.folder.name, subject.row["partition"]) == (name, "train"):
+            notes.append("The model is of the first half, so level 4's detectors may know it.")
+    elif decides:
+        notes.append(
+            f"The thresholds of {name} hold for models that were trained as its own were. "
+            "Other images, epochs or a learning rate can move a fair model past them."
+        )
+    groups = sweep.recipe["data"]["groups"]
+    if set(map(key, groups)) != set(map(key, measured.comparison.groups)):
+        notes.append(f"The unbiased models of {name} are even in its own groups: {listed(groups)}.")
+    return notes
