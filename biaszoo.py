@@ -10,6 +10,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from detectors.ranks import rank_tests as rank_tests
     from jobs.align import align as align
+    from jobs.audit.arrays import activation_bias as activation_bias
+    from jobs.audit.arrays import output_bias as output_bias
+    from jobs.audit.arrays import space_bias as space_bias
+    from jobs.audit.audit import audit as audit
+    from jobs.audit.predict import predict as predict
     from jobs.evaluation.saved_detectors import weight_detectors as weight_detectors
     from jobs.exchange.export import export as export
     from jobs.exchange.importing import import_models as import_models
@@ -37,6 +42,11 @@ _HOMES = {
     "fairness": "jobs.predictions.fairness",
     "fit_mitigation": "jobs.predictions.mitigate",
     "align": "jobs.align",
+    "audit": "jobs.audit.audit",
+    "predict": "jobs.audit.predict",
+    "output_bias": "jobs.audit.arrays",
+    "space_bias": "jobs.audit.arrays",
+    "activation_bias": "jobs.audit.arrays",
     "plan": "jobs.sweep.forecast",
     "query": "pipeline.store.query",
     "rank_tests": "detectors.ranks",

@@ -79,7 +79,7 @@ class Calibration:
         redrawn = threshold(self._rng.choice(unbiased, (_DRAWS, n)), false_positive_rate)
         self._cuts = redrawn + np.resize(_image_shifts(resampled), _DRAWS)
         cut = float(threshold(unbiased, false_positive_rate))
-        self.threshold = _spanning(Estimate(cut, cut, cut, n), self._cuts)
+        self.threshold = _spanning(Estimate(cut, cut, cut, n), self._cuts.clip(0, 1))
 
     def flags(self, statistics: Floats) -> NDArray[np.bool_]:
         return statistics > self.threshold.value

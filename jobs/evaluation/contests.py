@@ -43,7 +43,8 @@ class Contest:
 
     @property
     def share(self) -> float:
-        return float(self.train.models.share.max())
+        """The favoured group's. Where an import does not say, 1."""
+        return float(np.nan_to_num(self.train.models.share.max(), nan=1))
 
 
 def contests(roster: Roster) -> list[Contest]:

@@ -20,15 +20,15 @@ _LONGEST_NAME = 24
 
 
 def fairness_page(found: Fairness, name: str) -> bytes:
-    with _drawing():
-        figures = _rates({"": found.true_positive_rate})
+    with drawing():
+        figures = rate_pictures({"": found.true_positive_rate})
     return _page(f"Fairness of {name}", fairness_sections(found), figures, found.notes)
 
 
 def mitigation_page(found: Mitigation, name: str) -> bytes:
     shown = {STAGES[s]: found.stages[s].true_positive_rate for s in ("given", found.method)}
-    with _drawing():
-        figures = [_curve(found), *_rates(shown)]
+    with drawing():
+        figures = [_curve(found), *rate_pictures(shown)]
     return _page(f"Mitigation of {name}", mitigation_sections(found), figures, found.notes)
 
 
@@ -37,15 +37,15 @@ def _page(title: str, sections: list[Section], figures: list[Picture], notes: li
 
 
 @contextmanager
-def _drawing() -> Iterator[None]:
+def drawing() -> Iterator[None]:
     with house_style(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
         yield
 
 
-def _rates(by_title: dict[str, Rates]) -> list[Picture]:
+def rate_pictures(by_title: dict[str, Rates]) -> list[Picture]:
     first = next(iter(by_title.values()))
-    groups, classes = list(map(_short, first.by_group)), list(map(_short, first.gap_by_class))
+    groups, classes = list(map(short, first.by_group)), list(map(short, first.gap_by_class))
     if len(groups) > _MOST_GROUPS or len(classes) > _MOST_CLASSES:
         return []
     height = 0.8 + len(classes) * (0.2 + 0.07 * len(groups))
@@ -86,6 +86,6 @@ def _curve(found: Mitigation) -> Picture:
     return picture(figure, "The trade-off", caption)
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     printable = "".join(filter(str.isprintable, name))  # SVG cannot hold control characters
     return printable if len(printable) <= _LONGEST_NAME else printable[: _LONGEST_NAME - 1] + "…"

@@ -37,9 +37,9 @@ def as_text(sections: list[Section], notes: list[str]) -> str:
 
 
 def fairness_sections(found: Fairness) -> list[Section]:
-    accuracy = [[g, f"{share.n:,}", _share(share)] for g, share in found.group_accuracy.items()]
-    accuracy += [["all", f"{found.rows:,}", _share(found.accuracy_interval)]]
-    accuracy += [["gap", "", _share(found.accuracy_gap)]]
+    accuracy = [[g, f"{share.n:,}", share_text(share)] for g, share in found.group_accuracy.items()]
+    accuracy += [["all", f"{found.rows:,}", share_text(found.accuracy_interval)]]
+    accuracy += [["gap", "", share_text(found.accuracy_gap)]]
     sections = [
         Section("Summary", _summary(found), []),
         Section(
@@ -50,8 +50,8 @@ def fairness_sections(found: Fairness) -> list[Section]:
     ]
     for rate in RATES:
         (name, counted), rates = RATE_WORDS[rate], getattr(found, rate)
-        text = f"The share of {counted}. The mean gap over classes is {_share(rates.gap)}."
-        sections.append(Section(name.capitalize(), text, _rate_rows(rates)))
+        text = f"The share of {counted}. The mean gap over classes is {share_text(rates.gap)}."
+        sections.append(Section(name.capitalize(), text, rate_rows(rates)))
     return [*sections, _causal(found), _confusion(found)]
 
 
@@ -73,10 +73,13 @@ def _summary(found: Fairness) -> str:
     )
 
 
-def _rate_rows(rates: Rates) -> list[list[str]]:
+def rate_rows(rates: Rates) -> list[list[str]]:
     """With the longer of the two lists downwards."""
     lines = [*rates.by_group.items(), ("gap", rates.gap_by_class)]
-    rows = [["group", *rates.gap_by_class], *([g, *map(_share, of.values())] for g, of in lines)]
+    rows = [
+        ["group", *rates.gap_by_class],
+        *([g, *map(share_text, of.values())] for g, of in lines),
+    ]
     if len(rates.by_group) > len(rates.gap_by_class):
         return rows
     rows[0][0] = "class"
@@ -119,7 +122,9 @@ def gap_name(found: Mitigation) -> str:
 
 
 def mitigation_sections(found: Mitigation) -> list[Section]:
-    stages = [[STAGES[n], _share(s.accuracy), _share(s.gap)] for n, s in found.stages.items()]
+    stages = [
+        [STAGES[n], share_text(s.accuracy), share_text(s.gap)] for n, s in found.stages.items()
+    ]
     changes = [
         [STAGES[name], _points(change.accuracy), _points(change.gap), _verdict(change)]
         for name, change in found.changes.items()
@@ -138,7 +143,7 @@ def mitigation_sections(found: Mitigation) -> list[Section]:
         ),
     ]
     for name, when in (("given", "before"), (found.method, "after")):
-        rows = _rate_rows(found.stages[name].true_positive_rate)
+        rows = rate_rows(found.stages[name].true_positive_rate)
         sections.append(Section(f"True-positive rate {when}", "On the held-out rows.", rows))
     if found.curve:
         points = [[f"{p.cost:.4f}", percent(p.accuracy), percent(p.gap)] for p in found.curve]
@@ -155,7 +160,7 @@ def _verdict(change: Change) -> str:
     return ("change is within noise", "widened", "narrowed")[change.gap.sign()]
 
 
-def _share(share: Interval) -> str:
+def share_text(share: Interval) -> str:
     return "-" if share.value is None else percent(share.value, share.low, share.high)
 
 

@@ -26,7 +26,9 @@ class RetinaFace:
         try:
             onnxruntime = importlib.import_module("onnxruntime")  # an extra, with no type stubs
         except ImportError:
-            raise InputError("aligning needs ONNX Runtime: pip install 'biaszoo[align]'.") from None
+            raise InputError(
+                "aligning needs onnxruntime: in biaszoo's folder, run pip install '.[onnx]'."
+            ) from None
         if not path.is_file():
             raise InputError(f"the model {path} is not a file.")
         options = onnxruntime.SessionOptions()
