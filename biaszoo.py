@@ -10,6 +10,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from detectors.ranks import rank_tests as rank_tests
     from jobs.align import align as align
+    from jobs.audit.arrays import activation_bias as activation_bias
+    from jobs.audit.arrays import output_bias as output_bias
+    from jobs.audit.arrays import space_bias as space_bias
+    from jobs.audit.audit import audit as audit
+    from jobs.audit.predict import predict as predict
+    from jobs.evaluation.saved_detectors import weight_detectors as weight_detectors
+    from jobs.exchange.export import export as export
+    from jobs.exchange.importing import import_models as import_models
     from jobs.predictions.apply import apply_mitigation as apply_mitigation
     from jobs.predictions.estimator import Mitigator as Mitigator
     from jobs.predictions.fairness import fairness as fairness
@@ -20,6 +28,7 @@ if TYPE_CHECKING:
     from jobs.sweep.status import status as status
     from pipeline.errors import InputError as InputError
     from pipeline.store.query import query as query
+    from pipeline.store.zoo import open_store as open_store
 
 __version__ = "0.1.0"
 
@@ -27,15 +36,24 @@ _HOMES = {
     "InputError": "pipeline.errors",
     "Mitigator": "jobs.predictions.estimator",
     "apply_mitigation": "jobs.predictions.apply",
+    "export": "jobs.exchange.export",
+    "import_models": "jobs.exchange.importing",
+    "open_store": "pipeline.store.zoo",
     "fairness": "jobs.predictions.fairness",
     "fit_mitigation": "jobs.predictions.mitigate",
     "align": "jobs.align",
+    "audit": "jobs.audit.audit",
+    "predict": "jobs.audit.predict",
+    "output_bias": "jobs.audit.arrays",
+    "space_bias": "jobs.audit.arrays",
+    "activation_bias": "jobs.audit.arrays",
     "plan": "jobs.sweep.forecast",
     "query": "pipeline.store.query",
     "rank_tests": "detectors.ranks",
     "report": "jobs.reports.report",
     "run": "jobs.run",
     "status": "jobs.sweep.status",
+    "weight_detectors": "jobs.evaluation.saved_detectors",
 }
 
 

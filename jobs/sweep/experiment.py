@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jobs.sweep.families import wanted_cohorts
 from jobs.sweep.spec import Sweep, SweepSource, load_sweep
 from pipeline.data.dataset import Dataset
+from pipeline.data.foreign import foreign_images
 from pipeline.data.sources import load_dataset
 from pipeline.models.architecture import Cost
 from pipeline.store.plans import Cohort, Family
@@ -39,6 +41,7 @@ class Experiment:
     dataset: Dataset
     cohorts: tuple[Cohort, ...]
     grouped: Dataset  # the same images in their own groups, even if `dataset` pools them
+    foreign_pixels: NDArray[np.uint8] | None = None  # for the out-of-domain study
 
     @classmethod
     def load(cls, source: SweepSource, overrides: Mapping[str, Any] | None = None) -> "Experiment":
@@ -53,7 +56,9 @@ class Experiment:
         cohorts = tuple(wanted_cohorts(sweep, dataset))
         if sweep.mitigation:
             sweep.mitigation.check(grouped, sum(map(len, cohorts)))
-        return cls(sweep, dataset, cohorts, grouped)
+        named = sweep.evaluation.studies.out_of_domain
+        foreign = foreign_images(named, dataset.image_shape) if named else None
+        return cls(sweep, dataset, cohorts, grouped, foreign)
 
     @property
     def classes(self) -> int:
