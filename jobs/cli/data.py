@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from jobs.cli.audit import add_file_options
 from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
 from jobs.cli.left_out import left_out_text
 from jobs.reports.text import aligned
@@ -39,12 +40,9 @@ def add_commands(commands: Commands) -> None:
     add("--source", choices=("fairface", "diveface", "utkface"), help="the folder's layout, if any")
     add("--model", required=True, metavar="FILE", help="a classifier: .onnx, .keras or .h5")
     add("--classes", required=True, metavar="A,B,C", help="the model's, in its outputs' order")
-    add("--scaling", required=True, help="of pixels: unit, signed, bytes, imagenet or MEAN/STD")
     add("--to", required=True, metavar="MANIFEST", help="a CSV, TSV, Parquet or xlsx file")
     add("--column", default="label", metavar="NAME", help="for the labels (default: label)")
-    add("--size", type=int, metavar="PIXELS", help="the images' side, if the model leaves it open")
-    add("--channels", choices=("rgb", "bgr", "grey"), help="(default: rgb, or grey if it has one)")
-    add("--output", metavar="NAME", help="the class scores, if the model has several outputs")
+    add_file_options(label)
     add_json_option(label)
 
 
