@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jobs.evaluation.saved_detectors import weight_detectors as weight_detectors
     from jobs.exchange.export import export as export
     from jobs.exchange.importing import import_models as import_models
+    from jobs.label import label as label
     from jobs.predictions.apply import apply_mitigation as apply_mitigation
     from jobs.predictions.estimator import Mitigator as Mitigator
     from jobs.predictions.fairness import fairness as fairness
@@ -47,6 +48,7 @@ _HOMES = {
     "output_bias": "jobs.audit.arrays",
     "space_bias": "jobs.audit.arrays",
     "activation_bias": "jobs.audit.arrays",
+    "label": "jobs.label",
     "plan": "jobs.sweep.forecast",
     "query": "pipeline.store.query",
     "rank_tests": "detectors.ranks",

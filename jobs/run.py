@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import biaszoo
 from jobs.evaluation.design import check_detectors
 from jobs.evaluation.evaluate import evaluate
+from jobs.mitigation import study_mitigation
 from jobs.reports.report import report_page
 from jobs.reports.summary import Summary
 from jobs.sweep.experiment import Experiment
@@ -84,6 +85,7 @@ def run(
             training = replace(experiment.sweep.training, precision=provenance["precision"])
             train_missing(hired(), folder, work.missing, training)
         evaluate(experiment, folder, work.shards, hired)
+        study_mitigation(experiment, folder, work.shards, hired)
         stack.close()
         summary = Summary.read(folder)
         if not folder.files.has(REPORT):

@@ -51,6 +51,10 @@ def _add_model_command(
     parser.add_argument(
         "--classes", metavar="A,B", help="in the order of the outputs, unless labels number them"
     )
+    return parser, add_file_options(parser)
+
+
+def add_file_options(parser: argparse.ArgumentParser) -> Any:
     file = parser.add_argument_group("for a model's file")
     file.add_argument("--scaling", metavar="NAME", help=_SCALING)
     file.add_argument("--size", type=_size, metavar="HxW", help="if the file leaves it open")
@@ -58,7 +62,7 @@ def _add_model_command(
     file.add_argument(
         "--output", metavar="NAME", help="the class scores, if it has several outputs"
     )
-    return parser, file
+    return file
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -77,7 +81,7 @@ def _given(arguments: Arguments, *others: str) -> dict[str, Any]:
 def _audit(arguments: Arguments) -> int:
     """Test one model for bias, on labelled images."""
     from jobs.reports.audit_sections import audit_sections
-    from jobs.reports.fairness_sections import as_text
+    from jobs.reports.sections import as_text
 
     found = biaszoo.audit(**_given(arguments, "json", "fail_on_bias", "fail_unless_within"))
     if arguments.json:

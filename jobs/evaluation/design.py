@@ -54,6 +54,11 @@ def check_detectors(experiment: Experiment) -> None:
             check_range("evaluation.studies.sample_size.images", size, 2, per_group)
     if "weights" in detectors:
         for rivals in rival_families(experiment).values():
+            if experiment.sweep.training.patience:
+                raise InputError(
+                    "detectors: with training.patience, weights would learn how long each family "
+                    "trained instead of the bias. Leave one of them out."
+                )
             if len({family.images for family in rivals}) > 1:
                 sizes = ", ".join(f"{family.name} {family.images:,}" for family in rivals)
                 raise InputError(

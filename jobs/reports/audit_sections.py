@@ -6,7 +6,8 @@ from jobs.audit.findings import Audit, Indicator, Judgement, Reference
 from jobs.audit.verdict import GAP_WORDS
 from jobs.predictions.findings import Interval
 from jobs.predictions.names import listed
-from jobs.reports.fairness_sections import Section, rate_rows, share_text
+from jobs.reports.fairness_sections import rate_rows, share_text
+from jobs.reports.sections import Section
 
 LEVELS = {
     "output": "Level 1, answers",

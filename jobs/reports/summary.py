@@ -5,6 +5,7 @@ from functools import cached_property
 
 from jobs.reports.cautions import cautions
 from jobs.reports.rows import Row, column, where
+from jobs.reports.sections import StoredTables
 from jobs.reports.text import aligned, percent
 from pipeline.errors import InputError
 from pipeline.store.findings import read_findings
@@ -104,6 +105,10 @@ class Summary:
     def cautions(self) -> list[str]:
         return list(cautions(self.results, self.inputs))
 
+    @cached_property
+    def mitigation(self) -> StoredTables:
+        return StoredTables.read(self.folder)
+
     def __str__(self) -> str:
         parts = [
             aligned(grid) for grid in (self.census(), self.verdicts(), self.controls()) if grid
@@ -112,4 +117,5 @@ class Summary:
             parts.append(
                 "Detectors are scored on the second half's models; 95% intervals in brackets."
             )
+        parts += [str(self.mitigation)] if self.mitigation.sections else []
         return "\n\n".join(parts + self.cautions())

@@ -25,6 +25,7 @@ class Dataset:
     group_names: tuple[str, ...]
     left_out: tuple[LeftOut, ...] = ()
     pixels_digest: str | None = None  # where it is known, gigabytes need not be hashed again
+    origins: tuple[str, ...] = ()  # of the labels, where the source states them
 
     @property
     def image_shape(self) -> ImageShape:
