@@ -12,15 +12,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import biaszoo
+from jobs.cluster.images import receive_images
 from jobs.evaluation.design import check_detectors
 from jobs.evaluation.evaluate import evaluate
+from jobs.execution.options import CHECKPOINT_SECONDS, check_options
 from jobs.reports.report import report_page
 from jobs.reports.summary import Summary
 from jobs.sweep.experiment import Experiment
+from jobs.sweep.families import wanted_cohorts
 from jobs.sweep.schedule import schedule
-from jobs.sweep.spec import SweepSource, check_range
+from jobs.sweep.spec import SweepSource, load_sweep
 from pipeline.errors import InputError
-from pipeline.store.store import REPORT, Store
+from pipeline.store.folders import Folder
+from pipeline.store.store import REPORT, Store, checkpoint_file
 
 if TYPE_CHECKING:
     from jobs.execution.workers import Workers
@@ -42,17 +46,23 @@ def run(
     address: str | None = None,
     in_process: bool = False,
     workers: int | None = None,
+    device: str = "auto",
+    checkpoint_every: float = CHECKPOINT_SECONDS,
+    images: str | None = None,
 ) -> Run:
     """Trains the sweep's missing models, evaluates them and writes the report.
 
     Work goes to the Ray cluster at `address`, else to a private Ray on this machine, unless
-    `in_process`. `workers` limits how many GPUs or cores it takes.
+    `in_process`. `workers` limits how many GPUs or cores it takes, and `device` says which of the
+    two to ask Ray for. Training is checkpointed every `checkpoint_every` seconds. `images` is where
+    `submit` has put the prepared images. Raises WorkFailed if some work fails on every try.
     """
     if address and in_process:
         raise InputError("a run is either in process or on a cluster's address, not both.")
-    if workers is not None:
-        check_range("workers", workers, 1, 100_000)
-    experiment, location = Experiment.load(sweep, overrides), Store(store)
+    if in_process and device != "auto":
+        raise InputError("a run in process takes JAX's first device: choose with JAX_PLATFORMS.")
+    check_options(workers, device, checkpoint_every)
+    experiment, location = _experiment(sweep, overrides, images), Store(store)
     check_detectors(experiment)
     schedule(experiment, location.sweep(experiment.sweep.name))  # refuse before creating anything
 
@@ -61,12 +71,13 @@ def run(
         @cache
         def hired() -> "Workers":
             if in_process:
-                from jobs.execution.workers import in_process_workers
+                from jobs.execution.thread_workers import in_process_workers
 
                 return stack.enter_context(in_process_workers(experiment, workers))
             from jobs.execution.ray_workers import ray_workers
 
-            return stack.enter_context(ray_workers(experiment, address, workers))
+            most = min(workers or len(work.shards), len(work.shards))
+            return stack.enter_context(ray_workers(experiment, address, most, device))
 
         work = schedule(experiment, folder)
         if work.missing:
@@ -82,13 +93,30 @@ def run(
             for plan in work.new_plans:
                 folder.add_plan(plan)
             training = replace(experiment.sweep.training, precision=provenance["precision"])
-            train_missing(hired(), folder, work.missing, training)
-        evaluate(experiment, folder, work.shards, hired)
+            train_missing(hired(), folder, work.missing, training, checkpoint_every)
+        for shard in folder.checkpointed() & {shard.name for shard in work.shards}:
+            folder.files.delete(checkpoint_file(shard))  # left by a kill just after its commit
+        try:
+            evaluate(experiment, folder, work.shards, hired)
+        except OSError:
+            if not folder.files.scheme:
+                raise
+            # The store went away while a shard was open, and has come back.
+            evaluate(experiment, folder, work.shards, hired)
         stack.close()
         summary = Summary.read(folder)
         if not folder.files.has(REPORT):
             folder.files.publish(REPORT, report_page(summary))
     return Run(work.to_train, work.reused, folder.report_path, summary)
+
+
+def _experiment(
+    source: SweepSource, overrides: Mapping[str, Any] | None, images: str | None
+) -> Experiment:
+    if not images:
+        return Experiment.load(source, overrides)
+    sweep, dataset = load_sweep(source, overrides), receive_images(Folder.at(images))
+    return Experiment(sweep, dataset, tuple(wanted_cohorts(sweep, dataset)))
 
 
 def _provenance(experiment: Experiment, precision: str) -> dict[str, Any]:

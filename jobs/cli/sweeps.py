@@ -1,42 +1,66 @@
 """The commands that take a sweep file: run and plan."""
 
+import argparse
+import sys
 from dataclasses import asdict
 from typing import Any
 
 import biaszoo
 from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
 from jobs.cli.left_out import left_out_text
+from jobs.execution.failures import WorkFailed
+from jobs.execution.options import CHECKPOINT_SECONDS, DEVICES
 from jobs.reports.text import aligned, duration
 from pipeline.errors import InputError
 
 
 def add_commands(commands: Commands) -> None:
     run, plan = add_command(commands, "run", _run), add_command(commands, "plan", _plan)
-    for parser in (run, plan):
-        parser.add_argument(
-            "sweep", metavar="SWEEP", help="a sweep file, or a preset such as quickstart"
-        )
-        parser.add_argument(
-            "--set",
-            action="append",
-            default=[],
-            metavar="KEY=VALUE",
-            help="override a key of the sweep, as in training.epochs=3; can be repeated",
-        )
-        add_json_option(parser)
+    add_sweep_arguments(run)
+    add_sweep_arguments(plan)
     where = run.add_mutually_exclusive_group()
     where.add_argument("--address", help="join this Ray cluster instead of starting a private one")
     where.add_argument(
         "--in-process", action="store_true", help="work in this process, without Ray"
     )
-    run.add_argument("--workers", type=int, metavar="N", help="use at most N GPUs or cores")
+    run.add_argument("--images", help=argparse.SUPPRESS)  # where `submit` has put them
+    add_worker_options(run)
 
 
-def _overrides(settings: list[str]) -> dict[str, Any]:
+def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sweep", metavar="SWEEP", help="a sweep file, or a preset such as quickstart")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a key of the sweep, as in training.epochs=3; can be repeated",
+    )
+    add_json_option(parser)
+
+
+def add_worker_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workers", type=int, metavar="N", help="use at most N GPUs or cores")
+    parser.add_argument(
+        "--device",
+        choices=DEVICES,
+        default="auto",
+        help="what to ask Ray for (default: GPUs, unless it has only CPUs when the run starts)",
+    )
+    parser.add_argument(
+        "--checkpoint-every",
+        type=float,
+        default=CHECKPOINT_SECONDS,
+        metavar="SECONDS",
+        help="the most training that a kill costs each batch in flight (default: %(default)s)",
+    )
+
+
+def overrides_of(arguments: Arguments) -> dict[str, Any]:
     from jobs.sweep.typed import parse_yaml
 
     overrides = {}
-    for setting in settings:
+    for setting in arguments.set:
         key, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"--set {setting}: write KEY=VALUE, as in training.epochs=3.")
@@ -45,26 +69,34 @@ def _overrides(settings: list[str]) -> dict[str, Any]:
     return overrides
 
 
-def _run(arguments: Arguments) -> None:
+def _run(arguments: Arguments) -> int:
     """Train a sweep's missing models, evaluate them and write the report."""
-    done = biaszoo.run(
-        arguments.sweep,
-        overrides=_overrides(arguments.set),
-        store=arguments.store,
-        address=arguments.address,
-        in_process=arguments.in_process,
-        workers=arguments.workers,
-    )
+    try:
+        done = biaszoo.run(
+            arguments.sweep,
+            overrides=overrides_of(arguments),
+            store=arguments.store,
+            address=arguments.address,
+            in_process=arguments.in_process,
+            workers=arguments.workers,
+            device=arguments.device,
+            checkpoint_every=arguments.checkpoint_every,
+            images=arguments.images,
+        )
+    except WorkFailed as error:
+        print(f"biaszoo: {error}", file=sys.stderr)
+        return 1
     if arguments.json:
         print_json({"trained": done.trained, "reused": done.reused, "report": done.report})
     else:
         print(f"{done.summary}\n\nTrained {done.trained:,} models and reused {done.reused:,}.")
         print(f"Report: {done.report}")
+    return 0
 
 
 def _plan(arguments: Arguments) -> None:
     """Check a sweep and show its images, models, disk and time. Trains nothing."""
-    plan = biaszoo.plan(arguments.sweep, overrides=_overrides(arguments.set), store=arguments.store)
+    plan = biaszoo.plan(arguments.sweep, overrides=overrides_of(arguments), store=arguments.store)
     if arguments.json:
         print_json(asdict(plan))
         return

@@ -19,7 +19,8 @@ class Bench:
         device.keep_compiled_programs()
         self.experiment = experiment
         self.progress = 0.0  # models worked on so far, parts of models too
-        self.stopping = False
+        self.leaving = False  # training returns a checkpoint as soon as it can
+        self.stopping = False  # all work ends at once
         self.trainer = cache(self._new_trainer)
         self.width_limit = sys.maxsize  # lowered when the device runs out of memory
         # Units take turns on a GPU, so that one samples or writes while another trains.

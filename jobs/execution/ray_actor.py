@@ -6,15 +6,27 @@ travels by value and imports none of ours until `biaszoo` has claimed their name
 
 import contextlib
 import os
-import pickle
+import signal
+import socket
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 
 class Actor:
-    def __init__(self, experiment: bytes, core: int | None) -> None:
-        """`experiment` is a pickled reference: Ray neither fetches it early nor frees it."""
+    def __init__(self) -> None:
+        self._bench: Any = None
+        self._leaving = False
+        signal.signal(signal.SIGTERM, lambda *_: self.leave())
+
+    def place(self) -> tuple[str, str]:
+        """Its node, and its machine, which several nodes can share."""
+        import ray
+
+        return ray.get_runtime_context().get_node_id(), socket.gethostname()
+
+    def open(self, experiment: list[Any], core: int | None) -> None:
+        """The reference is in a list, or Ray would unpickle it before the names are claimed."""
         if core is not None and hasattr(os, "sched_setaffinity"):
             _pin(core)
         import ray
@@ -24,13 +36,18 @@ class Actor:
         biaszoo._import_packages()
         from jobs.execution.bench import Bench
 
-        self._bench = Bench(ray.get(pickle.loads(experiment)))
+        self._bench = Bench(ray.get(experiment[0]))
 
-    def call(self, unit: Callable[[Any], Any]) -> Any:
-        return unit(self._bench)
+    def call(self, unit: Callable[[Any], Any]) -> tuple[Any, bool]:
+        return unit(self._bench), self._leaving
 
-    def progress(self) -> float:
-        return self._bench.progress
+    def progress(self) -> tuple[float, bool]:
+        return self._bench.progress, self._leaving
+
+    def leave(self) -> None:
+        self._leaving = True
+        if self._bench:
+            self._bench.leaving = True
 
 
 def _pin(core: int) -> None:

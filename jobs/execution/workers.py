@@ -1,23 +1,31 @@
-"""Hands units of work to workers and shows their progress."""
+"""Hands units of work to whichever workers there are, retries failures and shows progress."""
 
 import os
 import sys
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tqdm import tqdm
 
-from jobs.execution.bench import Bench
-from jobs.sweep.experiment import Experiment
-from pipeline.training.device import on_gpu
+from jobs.execution.failures import WorkerLost, WorkFailed, describe, traceback_of
+from jobs.execution.options import GRACE_SECONDS
+from pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from jobs.execution.bench import Bench
 
 Result = TypeVar("Result")
-Unit = Callable[[Bench], Result]
+Unit = Callable[["Bench"], Result]
 
 UNITS_PER_GPU = 3  # in flight: one on the device, the others sampling, testing or writing
+_MOST_ERRORS = 3
+_MOST_LOSSES = 6  # more, since a machine that is taken away is no fault of its unit
+_HOPELESS = 8  # units that fail for good, in a row
 _BAR = "{desc}: |{bar}| {n:,.0f}/{total:,} models, {rate_noinv_fmt}, {remaining} left"
 
 
@@ -27,24 +35,65 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-@dataclass(frozen=True)
+class Worker(Protocol):
+    slots: int  # how many units it takes at once
+
+    def start(self, unit: Unit[Any]) -> Future[Any]: ...
+
+    def result(self, future: Future[Any]) -> Any:
+        """Raises the unit's error, or WorkerLost."""
+
+
+class Crew(Protocol):
+    @property
+    def devices(self) -> int:
+        """How many to divide work for."""
+
+    def muster(self) -> Sequence[Worker]:
+        """Those that take units now. Called often, and never waits."""
+
+    def progress(self) -> float:
+        """Models worked on so far."""
+
+    def recall(self) -> None:
+        """Asks the units in flight to return a checkpoint."""
+
+
+class Resumable:
+    """A result that may leave part of its unit to do."""
+
+    rest: Unit[Any] | None
+
+
+@dataclass(eq=False)
+class _Attempt:
+    unit: Unit[Any]
+    name: str
+    errors: int = 0
+    losses: int = 0
+
+
 class Workers:
-    slots: Sequence[Callable[[Unit[Any]], Future[Any]]]  # each starts one unit at a time
-    devices: int
-    progress: Callable[[], float]
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self._last = _Dispatch(crew, [], "")
+
+    @property
+    def devices(self) -> int:
+        return self._crew.devices
 
     def ask(self, unit: Unit[Result]) -> Result:
-        result: Result = self.slots[0](unit).result()
-        return result
+        (result,) = _Dispatch(self._crew, [unit], "setting up").results(lambda: None)
+        answer: Result = result
+        return answer
 
     def run(self, units: Iterable[Unit[Result]], task: str, models: int) -> Iterator[Result]:
-        """Results as they come. A unit is not taken from `units` until a slot is free for it."""
-        units, running, before = iter(units), {}, self.progress()
+        """Results as they come. A unit is not taken from `units` until a worker is free for it.
 
-        def fill(slot: Callable[[Unit[Any]], Future[Any]]) -> None:
-            if unit := next(units, None):
-                running[slot(unit)] = slot
-
+        Raises WorkFailed once the rest are done, if some kept failing. It names them by their
+        attribute `name`, if they have one.
+        """
+        self._last, before = _Dispatch(self._crew, units, task), self._crew.progress()
         with tqdm(
             desc=task,
             total=models,
@@ -54,28 +103,98 @@ class Workers:
             miniters=0,
             mininterval=0.5 if sys.stderr.isatty() else 15,  # a log keeps every line
         ) as bar:
-            for slot in self.slots:
-                fill(slot)
-            while running:
-                for future in wait(running, 0.5, FIRST_COMPLETED).done:
-                    result = future.result()
-                    fill(running.pop(future))
-                    yield result
-                if (gain := min(self.progress() - before, models) - bar.n) > 0:
+
+            def show() -> None:
+                if (gain := min(self._crew.progress() - before, models) - bar.n) > 0:
                     bar.update(gain)
+
+            yield from self._last.results(show)
             bar.update(models - bar.n)
 
+    def wind_down(self) -> Iterator[Any]:
+        """After an interrupted `run`: what its units in flight hand back in time."""
+        self._crew.recall()
+        running, deadline = self._last.running, time.monotonic() + GRACE_SECONDS
+        while running and (left := deadline - time.monotonic()) > 0:
+            for future in wait(running, left, FIRST_COMPLETED).done:
+                worker, _ = running.pop(future)
+                with suppress(Exception):
+                    yield worker.result(future)
 
-@contextmanager
-def in_process_workers(experiment: Experiment, most: int | None = None) -> Iterator[Workers]:
-    """Threads on JAX's first device."""
-    bench = Bench(experiment)
-    devices = 1 if on_gpu() else most or len(usable_cores())
-    slots = UNITS_PER_GPU if on_gpu() else devices
-    with ThreadPoolExecutor(slots) as threads:
+
+class _Dispatch:
+    def __init__(self, crew: Crew, units: Iterable[Unit[Any]], task: str) -> None:
+        self._crew, self._task = crew, task
+        self._fresh = (
+            _Attempt(unit, getattr(unit, "name", f"unit {number}"))
+            for number, unit in enumerate(units, 1)
+        )
+        self._exhausted = False
+        self._again: deque[_Attempt] = deque()
+        self._failed: list[str] = []
+        self._failed_in_a_row = 0
+        self.running: dict[Future[Any], tuple[Worker, _Attempt]] = {}
+
+    def results(self, tick: Callable[[], None]) -> Iterator[Any]:
+        self._fill()
+        while self.running or self._again or not self._exhausted:
+            if not self.running:
+                time.sleep(0.02)  # for a worker to come
+            for future in wait(self.running, 0.2, FIRST_COMPLETED).done:
+                results = self._settle(future)
+                self._fill()  # first, so that no device waits for the store
+                yield from results
+            self._fill()
+            tick()
+        if self._failed:
+            raise WorkFailed(self._task, self._failed)
+
+    def _fill(self) -> None:
+        loads: dict[Worker, list[_Attempt]] = {worker: [] for worker in self._crew.muster()}
+        for worker, attempt in self.running.values():
+            loads.get(worker, []).append(attempt)
+        for slot in range(max((worker.slots for worker in loads), default=0)):
+            for worker, load in loads.items():
+                if len(load) == slot < worker.slots and (attempt := self._next(load)):
+                    self.running[worker.start(attempt.unit)] = worker, attempt
+                    load.append(attempt)
+
+    def _next(self, beside: list[_Attempt]) -> _Attempt | None:
+        """Units that lost a worker are kept apart, or one that kills workers would doom others."""
+        for attempt in self._again:
+            if not (attempt.losses and any(other.losses for other in beside)):
+                self._again.remove(attempt)
+                return attempt
+        fresh = next(self._fresh, None)
+        self._exhausted = fresh is None
+        return fresh
+
+    def _settle(self, future: Future[Any]) -> list[Any]:
+        worker, attempt = self.running.pop(future)
         try:
-            yield Workers(
-                [lambda unit: threads.submit(unit, bench)] * slots, devices, lambda: bench.progress
-            )
-        finally:
-            bench.stopping = True
+            result = worker.result(future)
+        except InputError:
+            raise
+        except Exception as error:
+            self._retry(attempt, error)
+            return []
+        self._failed_in_a_row = 0
+        if isinstance(result, Resumable) and result.rest:
+            self._again.append(_Attempt(result.rest, getattr(result.rest, "name", attempt.name)))
+        return [result]
+
+    def _retry(self, attempt: _Attempt, error: Exception) -> None:
+        if isinstance(error, WorkerLost):
+            attempt.losses += 1
+        else:
+            attempt.errors += 1
+        if attempt.errors < _MOST_ERRORS and attempt.losses < _MOST_LOSSES:
+            tqdm.write(f"{self._task}: retrying {attempt.name}: {describe(error)}", sys.stderr)
+            self._again.append(attempt)
+            return
+        tries = attempt.errors + attempt.losses
+        self._failed.append(f"{attempt.name} failed {tries} times: {describe(error)}")
+        tqdm.write(f"{self._task}: giving up {attempt.name}.\n{traceback_of(error)}", sys.stderr)
+        self._failed_in_a_row += 1
+        if self._failed_in_a_row == _HOPELESS:
+            raise WorkFailed(self._task, [*self._failed, "The rest were not tried."])

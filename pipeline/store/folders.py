@@ -69,10 +69,13 @@ class Folder:
         info = self._patiently(lambda: self.filesystem.get_file_info(self.path(name)))
         return bool(info.is_file)
 
-    def sizes(self, name: str = "", recursive: bool = False) -> dict[str, int]:
-        """The bytes of each file in a subfolder, by its name there. Opens none."""
+    def listing(self, name: str = "", recursive: bool = False) -> dict[str, fs.FileInfo]:
+        """The files in a subfolder, by their names there. Opens none."""
         start = len(self.path(name).rstrip("/")) + 1
-        return {i.path[start:]: i.size for i in self._entries(name, recursive) if i.is_file}
+        return {info.path[start:]: info for info in self._entries(name, recursive) if info.is_file}
+
+    def sizes(self, name: str = "", recursive: bool = False) -> dict[str, int]:
+        return {file: info.size for file, info in self.listing(name, recursive).items()}
 
     def names(self, name: str = "") -> list[str]:
         """The files and folders in a subfolder, in order, less hidden ones."""
@@ -152,6 +155,12 @@ def packed(tree: Path) -> bytes:
 def unpack(content: bytes, to: Path) -> None:
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         archive.extractall(to, filter="data")
+
+
+def service_settings() -> dict[str, str]:
+    """The part of the environment that says where object storage is. It holds no credential."""
+    names = "AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL AWS_REGION AWS_DEFAULT_REGION STORAGE_EMULATOR_HOST"
+    return {name: os.environ[name] for name in names.split() if name in os.environ}
 
 
 def _s3(bucket: str) -> fs.FileSystem:

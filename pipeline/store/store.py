@@ -59,6 +59,14 @@ def shard_file(shard: str) -> str:
     return f"models/{shard}.parquet"
 
 
+def snapshots_file(shard: str) -> str:
+    return f"snapshots/{shard}.parquet"
+
+
+def checkpoint_file(shard: str) -> str:
+    return f"checkpoints/{shard}.tar"
+
+
 def findings_file(table: str) -> str:
     return f"findings/{table}.parquet"
 
@@ -70,6 +78,7 @@ class SweepFolder:
         self.files = files
         self.name = files.root.rpartition("/")[2]
         self._receipts: dict[str, list[Receipt]] = {}  # as last listed
+        self._promised: dict[str, Any] = {}  # the recipe and plans written here, not yet relied on
 
     @property
     def report_path(self) -> Path | str:
@@ -81,14 +90,28 @@ class SweepFolder:
         return frozen
 
     def freeze(self, recipe: dict[str, Any], provenance: dict[str, Any]) -> None:
-        _publish_json(self.files, "sweep.json", {"recipe": recipe, "provenance": provenance})
+        self._promise("sweep.json", {"recipe": recipe, "provenance": provenance})
 
     def plans(self) -> list[Plan]:
         names = [name for name in self.files.names("plans") if name.endswith(".json")]
         return [Plan.from_dict(_read_json(self.files, f"plans/{name}")) for name in names]
 
     def add_plan(self, plan: Plan) -> None:
-        _publish_json(self.files, f"plans/{plan.number:04}.json", asdict(plan))
+        self._promise(f"plans/{plan.number:04}.json", asdict(plan))
+
+    def _promise(self, name: str, value: Any) -> None:
+        _publish_json(self.files, name, value)
+        self._promised[name] = json.loads(json.dumps(value))
+
+    def _check_promises(self) -> None:
+        """On object storage, the last write of a run that was just taken over can land late."""
+        while self._promised:
+            name, value = self._promised.popitem()
+            stored = _read_json(self.files, name)
+            for document in (value, stored):
+                document.get("provenance", {}).pop("created", None)
+            if stored != value:
+                raise InputError(f"another run has replaced {self.files.address(name)}. Run again.")
 
     def planned(self) -> list[Shard]:
         return [shard for plan in self.plans() for shard in plan.shards()]
@@ -115,11 +138,24 @@ class SweepFolder:
                 raise self.damage(shard, "does not match its receipt")
         return set(receipts)
 
-    def commit(self, shard: str, content: bytes, facts: dict[str, Any]) -> None:
+    def commit(
+        self, shard: str, content: bytes, facts: dict[str, Any], snapshots: bytes | None = None
+    ) -> None:
+        self._check_promises()
         receipt = Receipt.of(shard, content)
+        if snapshots:
+            self.files.publish(snapshots_file(shard), snapshots)
+            facts = {**facts, "snapshots": Receipt.of(shard, snapshots)}
         self.files.publish(shard_file(shard), content)
         _publish_json(self.files, receipt.file, facts)
         self._receipts[shard] = list({receipt, *self._receipts.get(shard, [])})
+
+    def snapshots_receipt(self, receipt: Receipt) -> Receipt | None:
+        kept = (_read_json(self.files, receipt.file) or {}).get("snapshots")
+        return Receipt(*kept) if kept else None
+
+    def checkpointed(self) -> set[str]:
+        return {name.removesuffix(".tar") for name in self.files.names("checkpoints")}
 
     def _receipts_of(self, shard: str) -> list[Receipt]:
         return self._receipts.get(shard) or self.receipts()[shard]

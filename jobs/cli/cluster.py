@@ -1,0 +1,69 @@
+"""The commands for long runs on other machines: submit and verify."""
+
+import sys
+from dataclasses import asdict
+
+import biaszoo
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.cli.sweeps import add_sweep_arguments, add_worker_options, overrides_of
+from jobs.reports.text import aligned
+
+
+def add_commands(commands: Commands) -> None:
+    submit = add_command(commands, "submit", _submit)
+    add_sweep_arguments(submit)
+    submit.add_argument(
+        "--address", required=True, metavar="URL", help="the job server, as in http://127.0.0.1:8265"
+    )
+    submit.add_argument("--wait", action="store_true", help="follow the job and exit as it does")
+    add_worker_options(submit)
+
+    verify = add_command(commands, "verify", _verify)
+    verify.add_argument("name", nargs="?", metavar="NAME", help="one sweep (default: all)")
+    verify.add_argument(
+        "--repair", action="store_true", help="set damaged files aside, for the next run to remake"
+    )
+    add_json_option(verify)
+
+
+def _submit(arguments: Arguments) -> int:
+    """Run a sweep as a Ray job that outlives the terminal. Submitting again resumes."""
+    job = biaszoo.submit(
+        arguments.sweep,
+        address=arguments.address,
+        overrides=overrides_of(arguments),
+        store=arguments.store,
+        workers=arguments.workers,
+        device=arguments.device,
+        checkpoint_every=arguments.checkpoint_every,
+    )
+    follow = f"ray job logs {job.id} --follow --address {job.address}"
+    stop = f"ray job stop {job.id} --address {job.address}"
+    if arguments.json:
+        print_json({"job": job.id, "follow": follow, "stop": stop})
+    else:
+        print(f"Job: {job.id}\nFollow it: {follow}\nStop it: {stop}")
+    sys.stdout.flush()
+    try:
+        return job.wait() if arguments.wait else 0
+    except KeyboardInterrupt:
+        print(f"biaszoo: no longer following. The job goes on; to stop it: {stop}", file=sys.stderr)
+        return 130
+
+
+def _verify(arguments: Arguments) -> int:
+    """Check every stored shard. Exits 1 if any is damaged."""
+    found = biaszoo.verify(arguments.name, repair=arguments.repair, store=arguments.store)
+    if arguments.json:
+        print_json(asdict(found))
+    elif not found.damage:
+        print(f"All {found.shards:,} shards are sound.")
+    else:
+        rows = [[damage.sweep, damage.file, damage.fault] for damage in found.damage]
+        print(aligned([["sweep", "file", "fault"], *rows]), end="\n\n")
+        print(
+            "These are set aside. Run each sweep again to make just them anew."
+            if found.repaired
+            else "Restore these files, or run `biaszoo verify --repair` and then the sweep again."
+        )
+    return int(bool(found.damage) and not found.repaired)

@@ -1,0 +1,94 @@
+"""The same run as `run`, as a job that outlives the terminal."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from jobs.cluster.images import send_images
+from jobs.cluster.job import Job, start_job, unfinished_jobs
+from jobs.evaluation.design import check_detectors
+from jobs.execution.options import CHECKPOINT_SECONDS, check_options
+from jobs.sweep.experiment import Experiment, digest
+from jobs.sweep.schedule import schedule
+from jobs.sweep.spec import SweepSource, load_sweep
+from pipeline.data.remote import is_remote
+from pipeline.errors import InputError
+from pipeline.store.folders import Folder, service_settings
+from pipeline.store.store import Store, store_location
+
+_MOST_JOB_BYTES = 90 * 2**20  # a job server takes 100 MiB
+
+
+def submit(
+    sweep: SweepSource,
+    *,
+    address: str,
+    overrides: Mapping[str, Any] | None = None,
+    store: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+    checkpoint_every: float = CHECKPOINT_SECONDS,
+) -> Job:
+    """Sends this biaszoo, the sweep and its images to the Ray job server at `address`.
+
+    A store that is a path is one on the cluster's head. If the same sweep is being run there
+    already, gives that job.
+    """
+    check_options(workers, device, checkpoint_every)
+    spec, files = load_sweep(sweep, overrides), Folder.at(store_location(store))
+    labels = {
+        "sweep": str(files / spec.name),
+        "settings": digest(json.dumps(asdict(spec), default=str)),
+    }
+    for job, others in unfinished_jobs(address).items():
+        if labels.items() <= others.items():
+            return job
+        if others.get("sweep") == labels["sweep"]:
+            raise InputError(
+                f"the job {job.id} is running {spec.name!r} with other settings. Wait for it, or "
+                f"stop it: ray job stop {job.id} --address {address}"
+            )
+
+    with tempfile.TemporaryDirectory(prefix="biaszoo-job") as scratch:
+        folder = Path(scratch)
+        options = {"address": "auto", "store": files, "workers": workers, "device": device}
+        options["checkpoint-every"] = checkpoint_every
+        if not is_remote(spec.data.path):  # else the head fetches them itself
+            options["images"] = _send(Experiment.load(sweep, overrides), files, folder)
+        arguments = [
+            "run",
+            _sweep_file(sweep, folder),
+            *(f"--set={k}={json.dumps(v, default=str)}" for k, v in (overrides or {}).items()),
+            *(f"--{name}={value}" for name, value in options.items() if value is not None),
+        ]
+        return start_job(address, spec.name, arguments, folder, service_settings(), labels)
+
+
+def _sweep_file(sweep: SweepSource, folder: Path) -> str:
+    """Its name in the job's folder. Presets travel with the code."""
+    if not (path := Path(sweep).expanduser()).is_file():
+        return str(sweep)
+    (folder / "sweep").mkdir()
+    shutil.copyfile(path, folder / "sweep" / path.name)
+    return f"sweep/{path.name}"
+
+
+def _send(experiment: Experiment, store: Folder, folder: Path) -> str:
+    """Checks the sweep as `run` would, and says where the job will find its images."""
+    check_detectors(experiment)
+    if store.scheme:
+        schedule(experiment, Store(str(store)).sweep(experiment.sweep.name))
+        images = store / f".images/{experiment.dataset.fingerprint}"
+        send_images(experiment.dataset, images)
+        return str(images)
+    if not send_images(experiment.dataset, Folder.at(folder / "images"), _MOST_JOB_BYTES):
+        raise InputError(
+            f"the images pack to over {_MOST_JOB_BYTES >> 20} MiB, more than a job can carry. "
+            "Put the store, or the images, on object storage (s3:// or gs://)."
+        )
+    return "images"
