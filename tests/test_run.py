@@ -17,7 +17,7 @@ from scipy import stats
 
 import biaszoo
 from jobs.evaluation.design import evaluation_rows
-from jobs.execution import training
+from jobs.execution import batch, training
 from jobs.sweep.experiment import Experiment
 from pipeline.models.networks import build_network
 from pipeline.models.tensors import nested
@@ -154,16 +154,16 @@ def test_resuming_gives_the_same_bytes(copy):
 
 
 def test_running_out_of_memory_narrows_the_batch(copy, monkeypatch):
-    expected, train_batch, widths = snapshot(copy / "models"), training._train_batch, []
+    expected, train_batch, widths = snapshot(copy / "models"), batch.train_together, []
 
-    def cramped(bench, models, width, precision):
+    def cramped(models, width, *rest):
         widths.append(width)
         if width > 3:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
-        return train_batch(bench, models, width, precision)
+        return train_batch(models, width, *rest)
 
-    monkeypatch.setattr(training, "_widest", lambda images, bench: 10)
-    monkeypatch.setattr(training, "_train_batch", cramped)
+    monkeypatch.setattr(device, "widest_batch", lambda *_: 10)
+    monkeypatch.setattr(batch, "train_together", cramped)
     biaszoo.run("sweep.yaml", store="wide", overrides={"detectors": []}, in_process=True, workers=1)
     assert widths[:4] == [10, 5, 3, 3]
     assert max(widths[2:]) == 3

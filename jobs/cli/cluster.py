@@ -13,7 +13,10 @@ def add_commands(commands: Commands) -> None:
     submit = add_command(commands, "submit", _submit)
     add_sweep_arguments(submit)
     submit.add_argument(
-        "--address", required=True, metavar="URL", help="the job server, as in http://127.0.0.1:8265"
+        "--address",
+        required=True,
+        metavar="URL",
+        help="the job server, as in http://127.0.0.1:8265",
     )
     submit.add_argument("--wait", action="store_true", help="follow the job and exit as it does")
     add_worker_options(submit)

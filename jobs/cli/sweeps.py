@@ -28,7 +28,9 @@ def add_commands(commands: Commands) -> None:
 
 
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sweep", metavar="SWEEP", help="a sweep file, or a preset such as quickstart")
+    parser.add_argument(
+        "sweep", metavar="SWEEP", help="a sweep file, or a preset such as quickstart"
+    )
     parser.add_argument(
         "--set",
         action="append",

@@ -86,7 +86,7 @@ def start_job(
     variables: dict[str, str],
     labels: dict[str, str],
 ) -> Job:
-    """Runs `biaszoo ARGUMENTS` on the head, in a copy of `folder` with this biaszoo's code added."""
+    """Runs `python ARGUMENTS` on the head, in a copy of `folder` with this biaszoo's code added."""
     source = Path(biaszoo.__file__)
     shutil.copy(source, folder)
     for package in _CODE:
@@ -99,7 +99,7 @@ def start_job(
     job = Job(address, f"{name}-{uuid.uuid4().hex[:8]}")  # Ray never takes an id twice
     with _client(address) as client:
         client.submit_job(
-            entrypoint=f"exec python biaszoo.py {shlex.join(arguments)}",
+            entrypoint=f"exec python {shlex.join(arguments)}",
             submission_id=job.id,
             runtime_env={
                 "working_dir": str(folder),

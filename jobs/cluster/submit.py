@@ -61,6 +61,7 @@ def submit(
         if not is_remote(spec.data.path):  # else the head fetches them itself
             options["images"] = _send(Experiment.load(sweep, overrides), files, folder)
         arguments = [
+            "biaszoo.py",
             "run",
             _sweep_file(sweep, folder),
             *(f"--set={k}={json.dumps(v, default=str)}" for k, v in (overrides or {}).items()),

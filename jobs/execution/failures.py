@@ -16,7 +16,9 @@ class WorkFailed(RuntimeError):
 
     def __str__(self) -> str:
         ending = "Finished work is kept, and the same command tries the rest again."
-        return "\n".join([f"{self.task} did not finish.", *(f"  {f}" for f in self.failures), ending])
+        return "\n".join(
+            [f"{self.task} did not finish.", *(f"  {f}" for f in self.failures), ending]
+        )
 
 
 def describe(error: BaseException) -> str:

@@ -121,7 +121,9 @@ class RayCrew:
         if not worker.node:
             worker.node, worker.machine = answer
             if self._resource == "CPU":
-                taken = {w.core for w in self._workers if w.machine == worker.machine and not w.retired}
+                taken = {
+                    w.core for w in self._workers if w.machine == worker.machine and not w.retired
+                }
                 worker.core = next(core for core in count() if core not in taken)
             worker.question = worker.actor.open.remote(self._experiment, worker.core).future()
             return

@@ -33,7 +33,9 @@ def ray_workers(
         from jobs.execution.ray_crew import RayCrew, capacity
 
         # A head with nothing to work on is waiting for its autoscaler.
-        gpus = device == "gpu" or (device == "auto" and (capacity("GPU") > 0 or not capacity("CPU")))
+        gpus = device == "gpu" or (
+            device == "auto" and (capacity("GPU") > 0 or not capacity("CPU"))
+        )
         if private and gpus and not capacity("GPU"):
             raise InputError("--device gpu: JAX has no GPU here. Is the `cuda` extra installed?")
         variables = {"HOME": str(Path.home())} if private else {}

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from jobs.reports.summary import Summary
 from pipeline.files import publish
-from pipeline.store.store import Store
+from pipeline.store.folders import Folder
+from pipeline.store.store import Store, store_location
 
 
 def report(
@@ -13,11 +14,24 @@ def report(
     *,
     to: str | os.PathLike[str] | None = None,
     store: str | os.PathLike[str] | None = None,
+    address: str | None = None,
 ) -> Path:
-    """Writes a stored sweep's report to `to`, by default NAME.html, and gives its path."""
+    """Writes a stored sweep's report to `to`, by default NAME.html, and gives its path.
+
+    With the `address` of a Ray job server, the store is read on that cluster's head.
+    """
     path = Path(to or f"{name}.html").expanduser().absolute()
-    publish(path, report_page(Summary.read(Store(store).stored_sweep(name))))
+    if address:
+        from jobs.cluster.head_report import report_from_head
+
+        publish(path, report_from_head(address, name, str(Folder.at(store_location(store)))))
+    else:
+        publish(path, stored_report(name, store))
     return path
+
+
+def stored_report(name: str, store: str | os.PathLike[str] | None) -> bytes:
+    return report_page(Summary.read(Store(store).stored_sweep(name)))
 
 
 def report_page(summary: Summary) -> bytes:

@@ -159,7 +159,9 @@ def unpack(content: bytes, to: Path) -> None:
 
 def service_settings() -> dict[str, str]:
     """The part of the environment that says where object storage is. It holds no credential."""
-    names = "AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL AWS_REGION AWS_DEFAULT_REGION STORAGE_EMULATOR_HOST"
+    names = (
+        "AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL AWS_REGION AWS_DEFAULT_REGION STORAGE_EMULATOR_HOST"
+    )
     return {name: os.environ[name] for name in names.split() if name in os.environ}
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
 from pipeline.models.networks import Variables
@@ -26,6 +28,22 @@ class Flight(NamedTuple):
     @property
     def position(self) -> int:
         return int(np.asarray(self.state.steps)[0])
+
+    def arrays(self) -> list[NDArray[Any]]:
+        """On the host, so that any device can take them up."""
+        return [np.asarray(leaf) for leaf in jax.tree.leaves(self._keyed(jax.random.key_data))]
+
+    def taken_up(self, arrays: list[NDArray[Any]]) -> "Flight":
+        """A new flight of the same models, moved on to `arrays` if they fit it."""
+        own, structure = jax.tree.flatten(self._keyed(jax.random.key_data))
+        if [(a.shape, a.dtype) for a in arrays] != [(a.shape, a.dtype) for a in own]:
+            return self
+        flight: Flight = jax.tree.unflatten(structure, arrays)
+        flight = flight._replace(state=jax.tree.map(jnp.array, flight.state))
+        return flight._keyed(lambda _: self.state.key)
+
+    def _keyed(self, change: Callable[[Array], Array]) -> "Flight":
+        return self._replace(state=self.state._replace(key=change(self.state.key)))
 
 
 class Landing(NamedTuple):
@@ -68,25 +86,30 @@ class Course:
         return flight.position >= self.training.steps(self.images, last_epoch)
 
     def advance(
-        self, flight: Flight, until: int, on_steps: Callable[[int], None] = lambda steps: None
+        self, flight: Flight, until: int, on_steps: Callable[[int], bool] = lambda steps: False
     ) -> Flight:
         """Trains up to the step `until`, unless every model stops before. Uses up `flight`.
 
-        The result is the same to the bit however the way there is cut into calls.
+        Stops short when `on_steps` answers True. The result is the same to the bit however the way
+        is cut into calls.
         """
-        training = self.training
+        training, halted = self.training, False
+
+        def halts(steps: int) -> bool:
+            nonlocal halted
+            return (halted := on_steps(steps))
+
         watched = range(1, training.epochs + 1) if training.patience else training.keep_epochs
         ends = {training.steps(self.images, epoch): epoch for epoch in watched}
         for stop in sorted({min(step, until, self.steps) for step in (*ends, until)}):
             position = flight.position
-            if position < stop and not self.is_over(flight):
-                rows = self.rows[:, position:stop]
-                state, flight.losses[:, position:stop] = self.trainer.train(
-                    flight.state, rows, on_steps
-                )
+            if position < stop and not halted and not self.is_over(flight):
+                state, losses = self.trainer.train(flight.state, self.rows[:, position:stop], halts)
+                reached = position + losses.shape[1]
+                flight.losses[:, position:reached] = losses
                 flight = flight._replace(state=state)
-                if stop in ends:
-                    flight = self._after(ends[stop], flight)
+                if reached in ends:
+                    flight = self._after(ends[reached], flight)
         return flight
 
     def _after(self, epoch: int, flight: Flight) -> Flight:

@@ -138,10 +138,13 @@ class Trainer:
         self,
         state: State,
         rows: NDArray[np.int32],
-        on_steps: Callable[[int], None] = lambda steps: None,
+        on_steps: Callable[[int], bool | None] = lambda steps: None,
     ) -> tuple[State, NDArray[np.float32]]:
-        """Takes one step per minibatch of `rows`, [models, steps, images]; gives each's loss."""
-        losses = []
+        """Takes one step per minibatch of `rows`, [models, steps, images]; gives each's loss.
+
+        Stops short when `on_steps` answers True.
+        """
+        losses, taken = [], 0
         for first in range(0, rows.shape[1], self._steps_per_call):
             chunk = rows[:, first : first + self._steps_per_call]
             steps = chunk.shape[1]
@@ -150,8 +153,10 @@ class Trainer:
             losses.append(loss)
             if first:  # stay one call ahead of the device, so that progress is real
                 losses[-2].block_until_ready()
-            on_steps(steps)
-        return state, np.concatenate(losses, 1)[:, : rows.shape[1]]
+            taken += steps
+            if on_steps(steps):
+                break
+        return state, np.concatenate(losses, 1)[:, :taken]
 
     def predict(self, variables: Variables, rows: NDArray[np.intp]) -> NDArray[np.int16]:
         """Each model's class for the images at `rows`."""

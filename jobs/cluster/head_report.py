@@ -1,0 +1,28 @@
+"""Brings a report back from a store that only a cluster's head can see, in a job's log."""
+
+import base64
+import io
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from jobs.cluster.job import start_job
+from jobs.reports.report import stored_report
+from pipeline.errors import InputError
+
+
+def report_from_head(address: str, name: str, store: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="biaszoo-job") as folder:
+        job = start_job(address, "report", ["-m", __name__, name, store], Path(folder), {}, {})
+    job.wait(log := io.StringIO())
+    if found := re.search(r"^<report>(.*)</report>$", log.getvalue(), re.MULTILINE):
+        return base64.b64decode(found[1])
+    raise InputError(f"on the cluster's head: {log.getvalue().strip().splitlines()[-1]}")
+
+
+if __name__ == "__main__":
+    try:
+        print(f"<report>{base64.b64encode(stored_report(*sys.argv[1:])).decode()}</report>")
+    except (InputError, OSError) as error:
+        sys.exit(str(error))
