@@ -31,7 +31,7 @@ def _outcome(future: Future[Any]) -> Any:
     try:
         return future.result()
     except ray.exceptions.RayTaskError as error:
-        raise error.cause from RuntimeError(error.traceback_str)
+        raise error.cause from RuntimeError(str(error))
     except ray.exceptions.RayError as error:
         raise WorkerLost(f"its worker was lost ({type(error).__name__})") from None
 

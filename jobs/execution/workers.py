@@ -26,6 +26,7 @@ UNITS_PER_GPU = 3  # in flight: one on the device, the others sampling, testing 
 _MOST_ERRORS = 3
 _MOST_LOSSES = 6  # more, since a machine that is taken away is no fault of its unit
 _HOPELESS = 8  # units that fail for good, in a row
+_TICK_SECONDS = 0.2
 _BAR = "{desc}: |{bar}| {n:,.0f}/{total:,} models, {rate_noinv_fmt}, {remaining} left"
 
 
@@ -140,7 +141,7 @@ class _Dispatch:
         while self.running or self._again or not self._exhausted:
             if not self.running:
                 time.sleep(0.02)  # for a worker to come
-            for future in wait(self.running, 0.2, FIRST_COMPLETED).done:
+            for future in wait(self.running, _TICK_SECONDS, FIRST_COMPLETED).done:
                 results = self._settle(future)
                 self._fill()  # first, so that no device waits for the store
                 yield from results
