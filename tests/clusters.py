@@ -97,19 +97,24 @@ class LoopbackCluster:
             self.add_node()
 
     @staticmethod
-    def _processes(node):
+    def _processes(node, kinds=None):
         found = []
-        for info in (info for infos in node.all_processes.values() for info in infos):
+        for info in (
+            info for kind in kinds or node.all_processes for info in node.all_processes[kind]
+        ):
             with contextlib.suppress(psutil.NoSuchProcess):
                 parent = psutil.Process(info.process.pid)
                 found += [parent, *parent.children(recursive=True)]
         return found
 
     def workers(self, *nodes):
-        return titled((p for node in nodes or self.nodes for p in self._processes(node)), "::Actor")
+        return titled(
+            (p for node in nodes or self.nodes for p in self._processes(node, ["raylet"])),
+            "::Actor",
+        )
 
     def drivers(self):
-        return titled(self._processes(self._head), "python biaszoo.py run")
+        return titled(self._processes(self._head, ["raylet"]), "python biaszoo.py run")
 
     def node_of(self, worker):
         return next(node for node in self.nodes if worker in self._processes(node))

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 from digits import snapshot, write_sweep
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from processes import free_ports
+from processes import free_ports, is_listening, until
 
 import biaszoo
 from jobs.cluster import images
@@ -36,13 +38,19 @@ def finished(tmp_path_factory):
 
 @pytest.fixture
 def gcs(monkeypatch):
-    emulator = pytest.importorskip("gcp_storage_emulator.server")
+    """An emulator: Google's own server cannot be run."""
+    pytest.importorskip("gcp_storage_emulator")
     (port,) = free_ports(1)
-    server = emulator.create_server("127.0.0.1", port, in_memory=True, default_bucket="zoo")
+    options = "--host=127.0.0.1", f"--port={port}", "--in-memory", "--default-bucket=zoo", "-q"
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
-    server.start()
-    yield "gs://zoo/folder"
-    server.stop()
+    with subprocess.Popen(
+        [sys.executable, "-m", "gcp_storage_emulator", "start", *options]
+    ) as server:
+        try:
+            until(lambda: is_listening(port), "the emulator", 100)
+            yield "gs://zoo/folder"
+        finally:
+            server.kill()
 
 
 def upload(folder, address):

@@ -156,9 +156,9 @@ class _Dispatch:
             loads.get(worker, []).append(attempt)
         for slot in range(max((worker.slots for worker in loads), default=0)):
             for worker, load in loads.items():
-                if len(load) == slot < worker.slots and (attempt := self._next(load)):
-                    self.running[worker.start(attempt.unit)] = worker, attempt
-                    load.append(attempt)
+                if len(load) == slot < worker.slots and (taken := self._next(load)):
+                    self.running[worker.start(taken.unit)] = worker, taken
+                    load.append(taken)
 
     def _next(self, beside: list[_Attempt]) -> _Attempt | None:
         """Units that lost a worker are kept apart, or one that kills workers would doom others."""

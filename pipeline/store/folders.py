@@ -79,7 +79,11 @@ class Folder:
 
     def names(self, name: str = "") -> list[str]:
         """The files and folders in a subfolder, in order, less hidden ones."""
-        return sorted(i.base_name for i in self._entries(name, False) if i.base_name[0] != ".")
+        if self.scheme == "gs://":  # Arrow lists only those folders that have a marker object
+            names = {file.partition("/")[0] for file in self.listing(name, recursive=True)}
+        else:
+            names = {info.base_name for info in self._entries(name, recursive=False)}
+        return sorted(found for found in names if not found.startswith("."))
 
     def _entries(self, name: str, recursive: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path(name), allow_not_found=True, recursive=recursive)
@@ -133,8 +137,8 @@ class Folder:
         while True:
             try:
                 return request()
-            except OSError as error:
-                if not self.scheme or isinstance(error, FileNotFoundError):
+            except (OSError, ValueError) as error:  # a broken download is "a closed file"
+                if not self.scheme or isinstance(error, FileNotFoundError | InputError):
                     raise
                 if time.monotonic() >= deadline:
                     raise InputError(f"cannot use {self}: {error}") from error
