@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import biaszoo
-from jobs.execution.training import _samples
+from jobs.execution.batch import _samples
 from jobs.sweep.experiment import Experiment
 from pipeline.models.architecture import Conv, Stack
 from pipeline.models.networks import build_network, with_dropout

@@ -125,13 +125,6 @@ class Folder:
         with contextlib.suppress(FileNotFoundError):
             self._patiently(lambda: self.filesystem.delete_file(self.path(name)))
 
-    def publish_tree(self, name: str, tree: Path) -> None:
-        """Keeps a local folder as one file."""
-        self.publish(name, packed(tree))
-
-    def fetch_tree(self, name: str, to: Path) -> None:
-        unpack(self.read(name), to)
-
     def _patiently(self, request: Callable[[], Result]) -> Result:
         deadline, pause = time.monotonic() + self.patience, 1.0
         while True:

@@ -150,10 +150,6 @@ class SweepFolder:
         _publish_json(self.files, receipt.file, facts)
         self._receipts[shard] = list({receipt, *self._receipts.get(shard, [])})
 
-    def snapshots_receipt(self, receipt: Receipt) -> Receipt | None:
-        kept = (_read_json(self.files, receipt.file) or {}).get("snapshots")
-        return Receipt(*kept) if kept else None
-
     def checkpointed(self) -> set[str]:
         return {name.removesuffix(".tar") for name in self.files.names("checkpoints")}
 

@@ -1,5 +1,6 @@
 """Reads every stored byte to find damage, and sets damaged files aside."""
 
+import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -86,8 +87,13 @@ def _fault(sweep: SweepFolder, file: str, receipts: list[Receipt]) -> str | None
 def _check_shard(sweep: SweepFolder, receipts: list[Receipt]) -> Damage | None:
     shard = receipts[0].shard
     files = {shard_file(shard): receipts}
-    if kept := list(filter(None, map(sweep.snapshots_receipt, receipts))):
-        files[snapshots_file(shard)] = kept
+    for receipt in receipts:
+        content = sweep.files.read(receipt.file)
+        try:
+            if kept := json.loads(content).get("snapshots"):
+                files.setdefault(snapshots_file(shard), []).append(Receipt(*kept))
+        except ValueError:
+            return Damage(sweep.name, receipt.file, "altered", shard)
     for file, expected in files.items():
         if fault := _fault(sweep, file, expected):
             return Damage(sweep.name, file, fault, shard)

@@ -1,22 +1,16 @@
 """Models part of the way through training, kept by id so that any batch width can take them up."""
 
-import hashlib
-import tempfile
-import threading
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from pipeline.store.folders import packed, unpack
+from pipeline.store.orbax_trees import is_whole, read_tree, tree_bytes
 
 FINISHED = -1  # as a step
-_HASH_BYTES = 32
-_ONE_AT_A_TIME = threading.Lock()  # Orbax numbers its operations across the whole process
 
 
 class _Place(NamedTuple):
@@ -50,33 +44,19 @@ class Progress:
             yield jax.tree.map(itemgetter(rows), first.arrays)
 
     def checkpoint(self, ids: Iterable[str]) -> bytes:
-        """An Orbax checkpoint of those that have started, as a tar archive and its SHA-256."""
+        """Of those that have started."""
         tree = {}
         for step, alike in groupby(sorted(filter(self.step, ids), key=self.step), self.step):
             models = list(alike)
             names = np.frombuffer(" ".join(models).encode(), np.uint8)
             tree[str(step)] = {"model_ids": names, "arrays": self.arrays(models)}
-        with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="biaszoo-checkpoint") as folder:
-            _orbax().save(Path(folder, "batch"), tree)
-            content = packed(Path(folder, "batch"))
-        return content + hashlib.sha256(content).digest()
+        return tree_bytes(tree)
 
     def restore(self, checkpoint: bytes) -> None:
         """Skips one that cannot be read: its models start again."""
-        content, expected = checkpoint[:-_HASH_BYTES], checkpoint[-_HASH_BYTES:]
-        if hashlib.sha256(content).digest() != expected:
+        try:
+            tree = read_tree(checkpoint) if is_whole(checkpoint) else {}
+        except (ValueError, KeyError, FileNotFoundError):  # written by another Orbax
             return
-        with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="biaszoo-checkpoint") as folder:
-            unpack(content, Path(folder))
-            try:
-                tree = _orbax().restore(Path(folder))
-            except (ValueError, KeyError, FileNotFoundError):  # written by another Orbax
-                return
         for step, saved in tree.items():
             self.record(saved["model_ids"].tobytes().decode().split(), int(step), saved["arrays"])
-
-
-def _orbax() -> Any:
-    import orbax.checkpoint  # takes seconds, and most units finish before a checkpoint is due
-
-    return orbax.checkpoint.PyTreeCheckpointer()
