@@ -55,6 +55,7 @@ class LoopbackCluster:
             "BIASZOO_TEST_TRAPS": str(self.traps.folder),
             "RAY_TMPDIR": str(folder),
             "TMPDIR": str(folder),
+            "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine
             "RAY_raylet_start_wait_time_s": "300",
             "RAY_agent_register_timeout_ms": "300000",
             "RAY_worker_register_timeout_seconds": "300",

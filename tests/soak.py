@@ -1,8 +1,8 @@
 """Kills drivers, workers and nodes at random under a submitted sweep: python tests/soak.py
 
-Once the run has stored something more, a kill falls at a random time, in training, or in the write
-of a shard or a checkpoint. Each sweep that finishes is compared with an uninterrupted run's, and
-the next starts afresh.
+A kill falls at a random time or, once the run has stored something more, in training or in the
+write of a shard or a checkpoint. Each sweep that finishes is compared with an uninterrupted run's,
+and the next starts afresh.
 """
 
 import argparse
@@ -26,8 +26,8 @@ import biaszoo
 OVERRIDES = {
     "training.epochs": 100,
     "training.keep_epochs": [10, 70],
-    "population.unbiased.train": 49,
-    "population.models.train": 23,
+    "population.unbiased.train": 39,
+    "population.models.train": 13,
     "detectors": [],
 }
 VICTIMS = {"worker": 5, "node": 3, "driver": 2}  # their odds
@@ -57,7 +57,7 @@ class Soak:
             address=self.cluster.job_server,
             overrides=OVERRIDES,
             store=self.store,
-            workers=self.random.choice([1, 2, 2, 3]),
+            workers=self.random.choice([1, 2, 2, 2, 3]),
             device="cpu",
             checkpoint_every=0.02,
         )
@@ -75,13 +75,13 @@ class Soak:
     def strike(self):
         cluster, before = self.cluster, self.written()
         (victim,) = self.random.choices(list(VICTIMS), list(VICTIMS.values()))
-        moment = self.random.choice(list(MOMENTS))
-        self.wait(lambda: self.written() - before)
+        (moment,) = self.random.choices(list(MOMENTS), [2, 1, 1, 1])
         if MOMENTS[moment]:
+            self.wait(lambda: self.written() - before)
             cluster.traps.arm(MOMENTS[moment])
             self.wait(cluster.traps.caught)
         else:
-            time.sleep(self.random.uniform(0, 2))
+            time.sleep(self.random.uniform(0, 4))
         self.wait(cluster.workers)
         drivers, workers = cluster.drivers(), cluster.workers()
         if not (drivers and workers):

@@ -30,6 +30,7 @@ def start(folder, *arguments, prefix=()):
         (folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     # The command has to confine its own Ray.
     environment = {name: value for name, value in os.environ.items() if name[:4] != "RAY_"}
+    environment["RAY_worker_niceness"] = "0"  # at Ray's 15, workers starve on a busy machine
     # Without this, Ray's workers would find another installed copy than the one under test.
     environment["PYTHONPATH"] = os.path.dirname(biaszoo.__file__)
     arguments = "run", *arguments, "--store=store", "--json"

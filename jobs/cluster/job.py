@@ -26,7 +26,7 @@ def _client(address: str) -> Iterator[Any]:
 
     if not address.startswith(("http://", "https://")):
         raise InputError(f"--address {address}: name the job server, as in http://127.0.0.1:8265.")
-    logging.getLogger("ray.dashboard").setLevel(logging.ERROR)
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
     try:
         yield JobSubmissionClient(address)
     except AuthenticationError as error:
