@@ -53,6 +53,7 @@ class LoopbackCluster:
         self.variables = variables | {
             "PYTHONPATH": os.pathsep.join(map(str, paths)),
             "BIASZOO_TEST_TRAPS": str(self.traps.folder),
+            "PATH": os.defpath,  # a job must find Ray's Python by itself
             "RAY_TMPDIR": str(folder),
             "TMPDIR": str(folder),
             "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine

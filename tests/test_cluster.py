@@ -145,6 +145,7 @@ def test_a_job_on_s3_waits_for_nodes_and_for_the_store(cluster, whole, s3, bucke
     shutil.rmtree("digits")
     cluster.resize(2)
     following.until(lambda: len(cluster.traps.caught()) == 2)  # both new nodes are at work
+    assert {Path(worker.cwd()).name for worker in cluster.workers()} == {"biaszoo_job"}
     s3.go_away()
     try:
         cluster.traps.arm("")

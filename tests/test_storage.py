@@ -13,9 +13,11 @@ from processes import free_ports, is_listening, until
 
 import biaszoo
 from jobs.cluster import images
+from jobs.evaluation import tables
 from jobs.sweep.experiment import Experiment
 from pipeline.store.folders import Folder
 from pipeline.store.plans import Plan
+from pipeline.store.shards import open_parquet
 from pipeline.store.store import Store
 
 OVERRIDES = {
@@ -134,6 +136,24 @@ def test_the_newest_run_takes_over_on_object_storage(bucket):
             late.add_plan(Plan(2, 20, ()))
             with pytest.raises(biaszoo.InputError, match="another run has replaced"):
                 newer.commit("0002-00000", b"misplaced", {})
+
+
+def test_evaluation_outlasts_a_store_that_goes_away_under_an_open_shard(
+    finished, s3, bucket, tmp_path, monkeypatch
+):
+    def cut_off(file):
+        monkeypatch.setattr(tables, "open_parquet", open_parquet)
+        s3.go_away()
+        try:
+            return open_parquet(file).read()
+        finally:
+            s3.come_back()
+
+    monkeypatch.chdir(write_sweep(tmp_path).parent)
+    upload(finished / "store", bucket)
+    monkeypatch.setattr(tables, "open_parquet", cut_off)
+    assert run(bucket, detectors=[]).reused == 5
+    assert tables.open_parquet is open_parquet
 
 
 def test_unusable_addresses_are_refused_at_once(s3, cli, monkeypatch):

@@ -4,17 +4,15 @@ import base64
 import io
 import re
 import sys
-import tempfile
-from pathlib import Path
 
-from jobs.cluster.job import start_job
+from jobs.cluster.job import job_folder, start_job
 from jobs.reports.report import stored_report
 from pipeline.errors import InputError
 
 
 def report_from_head(address: str, name: str, store: str) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="biaszoo-job") as folder:
-        job = start_job(address, "report", ["-m", __name__, name, store], Path(folder), {}, {})
+    with job_folder() as folder:
+        job = start_job(address, "report", ["-m", __name__, name, store], folder, {}, {})
     job.wait(log := io.StringIO())
     if found := re.search(r"^<report>(.*)</report>$", log.getvalue(), re.MULTILINE):
         return base64.b64decode(found[1])

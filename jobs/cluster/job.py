@@ -4,6 +4,7 @@ import logging
 import shlex
 import shutil
 import sys
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
@@ -78,6 +79,14 @@ def unfinished_jobs(address: str) -> dict[Job, dict[str, str]]:
         }
 
 
+@contextmanager
+def job_folder() -> Iterator[Path]:
+    """For what a job takes along."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(scratch, "biaszoo_job")).mkdir()
+        yield folder
+
+
 def start_job(
     address: str,
     name: str,
@@ -102,9 +111,10 @@ def start_job(
             entrypoint=f"exec python {shlex.join(arguments)}",
             submission_id=job.id,
             runtime_env={
-                "working_dir": str(folder),
+                # Not `working_dir`, which a joining node deletes under others on the same machine.
+                "py_modules": [str(folder)],
                 "env_vars": variables,
-                "worker_process_setup_hook": "jobs.cluster.interpreter.put_first",
+                "worker_process_setup_hook": f"{folder.name}.jobs.cluster.arrival.settle",
             },
             metadata=labels,
         )

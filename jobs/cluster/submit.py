@@ -3,14 +3,14 @@
 import json
 import os
 import shutil
-import tempfile
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from jobs.cluster.images import send_images
-from jobs.cluster.job import Job, start_job, unfinished_jobs
+from jobs.cluster.job import Job, job_folder, start_job, unfinished_jobs
 from jobs.evaluation.design import check_detectors
 from jobs.execution.options import CHECKPOINT_SECONDS, check_options
 from jobs.sweep.experiment import Experiment, digest
@@ -54,8 +54,7 @@ def submit(
                 f"stop it: ray job stop {job.id} --address {address}"
             )
 
-    with tempfile.TemporaryDirectory(prefix="biaszoo-job") as scratch:
-        folder = Path(scratch)
+    with job_folder() as folder:
         options = {"address": "auto", "store": files, "workers": workers, "device": device}
         options["checkpoint-every"] = checkpoint_every
         if not is_remote(spec.data.path):  # else the head fetches them itself
@@ -64,10 +63,18 @@ def submit(
             "biaszoo.py",
             "run",
             _sweep_file(sweep, folder),
-            *(f"--set={k}={json.dumps(v, default=str)}" for k, v in (overrides or {}).items()),
+            *(f"--set={k}={_typed(v)}" for k, v in (overrides or {}).items()),
             *(f"--{name}={value}" for name, value in options.items() if value is not None),
         ]
-        return start_job(address, spec.name, arguments, folder, service_settings(), labels)
+        job = start_job(address, spec.name, arguments, folder, service_settings(), labels)
+    if not files.scheme:
+        print(f"biaszoo: the store is {files} on the cluster's head.", file=sys.stderr)
+    return job
+
+
+def _typed(value: Any) -> str:
+    """As it would be written after `--set KEY=`."""
+    return json.dumps(value, default=str, ensure_ascii=False)
 
 
 def _sweep_file(sweep: SweepSource, folder: Path) -> str:

@@ -6,15 +6,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, groupby, starmap
+from multiprocessing.pool import ThreadPool
 
 from jobs.execution.batch import Batch, Handover, widest
 from jobs.execution.bench import Bench
+from jobs.execution.deliveries import Delivery
 from jobs.execution.workers import Workers
 from pipeline.errors import InputError
 from pipeline.store.plans import Shard
 from pipeline.store.store import SweepFolder, checkpoint_file
 from pipeline.training import device
 from pipeline.training.settings import Precision, Training
+
+_WRITERS = 8  # a batch's shards go to the store side by side
 
 
 def chosen_precision(bench: Bench) -> Precision:
@@ -37,27 +41,31 @@ def train_missing(
                 checkpoints[name] = folder.files.read(checkpoint_file(name))
         return Batch(some, width, training.precision, seconds, checkpoints)
 
+    def commit(delivery: Delivery) -> None:
+        folder.commit(*delivery)
+        if delivery.shard in checkpointed:
+            folder.files.delete(checkpoint_file(delivery.shard))
+
     def keep(handover: Handover) -> None:
-        for name, content in handover.checkpoints.items():
-            checkpointed.add(name)
-            folder.files.publish(checkpoint_file(name), content)
-        for delivery in handover.deliveries:
-            folder.commit(*delivery)
-            if delivery.shard in checkpointed:
-                folder.files.delete(checkpoint_file(delivery.shard))
+        checkpointed.update(handover.checkpoints)
+        files = [(checkpoint_file(name), content) for name, content in handover.checkpoints.items()]
+        writers.starmap(folder.files.publish, files)
+        writers.map(commit, handover.deliveries)
 
     units = starmap(batch, list(_batches(workers, shards, training.deterministic)))
     unkept = None
-    try:
-        for unkept in workers.run(units, "training", sum(map(len, shards))):
-            keep(unkept)
-            unkept = None
-    except (KeyboardInterrupt, SystemExit):
-        print("biaszoo: saving the work in flight. Ctrl-C again drops it.", file=sys.stderr)
-        with suppress(InputError, OSError):  # the reason for stopping is still the signal
-            for handover in chain(filter(None, [unkept]), workers.wind_down()):
-                keep(handover)
-        raise
+    # Unlike an executor's, these threads do not keep a stopped run waiting for an absent store.
+    with ThreadPool(_WRITERS) as writers:
+        try:
+            for unkept in workers.run(units, "training", sum(map(len, shards))):
+                keep(unkept)
+                unkept = None
+        except (KeyboardInterrupt, SystemExit):
+            print("biaszoo: saving the work in flight. Ctrl-C again drops it.", file=sys.stderr)
+            with suppress(InputError, OSError):  # the reason for stopping is still the signal
+                for handover in chain(filter(None, [unkept]), workers.wind_down()):
+                    keep(handover)
+            raise
 
 
 def _even_part(total: int, most: int) -> int:

@@ -39,6 +39,11 @@ def _publish_json(files: Folder, name: str, value: Any) -> None:
     files.publish(name, json.dumps(value, indent=1).encode())
 
 
+def _without_date(document: dict[str, Any]) -> dict[str, Any]:
+    document.get("provenance", {}).pop("created", None)
+    return document
+
+
 class Receipt(NamedTuple):
     """All of it is in its file's name, so one listing gives every shard's size and hash."""
 
@@ -101,17 +106,14 @@ class SweepFolder:
 
     def _promise(self, name: str, value: Any) -> None:
         _publish_json(self.files, name, value)
-        self._promised[name] = json.loads(json.dumps(value))
+        self._promised[name] = _without_date(json.loads(json.dumps(value)))
 
     def _check_promises(self) -> None:
         """On object storage, the last write of a run that was just taken over can land late."""
-        while self._promised:
-            name, value = self._promised.popitem()
-            stored = _read_json(self.files, name)
-            for document in (value, stored):
-                document.get("provenance", {}).pop("created", None)
-            if stored != value:
+        for name, value in self._promised.items():
+            if _without_date(_read_json(self.files, name)) != value:
                 raise InputError(f"another run has replaced {self.files.address(name)}. Run again.")
+        self._promised = {}
 
     def planned(self) -> list[Shard]:
         return [shard for plan in self.plans() for shard in plan.shards()]
