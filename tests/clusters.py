@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -50,10 +51,11 @@ class LoopbackCluster:
 
         self._folder, self.traps = folder, Traps(folder / "traps")
         paths = [Path(__file__).with_name("traps"), Path(biaszoo.__file__).parent]
+        in_venv = sys.prefix != sys.base_prefix
         self.variables = variables | {
             "PYTHONPATH": os.pathsep.join(map(str, paths)),
             "BIASZOO_TEST_TRAPS": str(self.traps.folder),
-            "PATH": os.defpath,  # a job must find Ray's Python by itself
+            "PATH": os.defpath if in_venv else os.environ["PATH"],  # as if it were not activated
             "RAY_TMPDIR": str(folder),
             "TMPDIR": str(folder),
             "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine

@@ -145,7 +145,9 @@ def test_a_job_on_s3_waits_for_nodes_and_for_the_store(cluster, whole, s3, bucke
     shutil.rmtree("digits")
     cluster.resize(2)
     following.until(lambda: len(cluster.traps.caught()) == 2)  # both new nodes are at work
-    assert {Path(worker.cwd()).name for worker in cluster.workers()} == {"biaszoo_job"}
+    for worker in cluster.traps.caught():  # with the submitted code, not the installed
+        (note,) = cluster.traps.folder.glob(f"caught-*-{worker.pid}")
+        assert "/biaszoo_job/" in until(note.read_text)
     s3.go_away()
     try:
         cluster.traps.arm("")

@@ -15,6 +15,7 @@ from typing import Any, TextIO
 
 import biaszoo
 from jobs.execution.options import GRACE_SECONDS
+from jobs.execution.ray_actor import JOB_PACKAGE
 from pipeline.errors import InputError
 
 _CODE = ("pipeline", "detectors", "jobs")
@@ -83,8 +84,17 @@ def unfinished_jobs(address: str) -> dict[Job, dict[str, str]]:
 def job_folder() -> Iterator[Path]:
     """For what a job takes along."""
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := Path(scratch, "biaszoo_job")).mkdir()
+        (folder := Path(scratch, JOB_PACKAGE)).mkdir()
         yield folder
+
+
+def _command(arguments: list[str]) -> str:
+    find = shlex.quote(f"import {JOB_PACKAGE}; print(*{JOB_PACKAGE}.__path__)")
+    command = f'cd "$(python -c {find})" && exec python {shlex.join(arguments)}'
+    if sys.prefix == sys.base_prefix:
+        return command
+    # A head that sees this virtual environment may have been started without activating it.
+    return f'PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"; {command}'
 
 
 def start_job(
@@ -108,13 +118,12 @@ def start_job(
     job = Job(address, f"{name}-{uuid.uuid4().hex[:8]}")  # Ray never takes an id twice
     with _client(address) as client:
         client.submit_job(
-            entrypoint=f"exec python {shlex.join(arguments)}",
+            entrypoint=_command(arguments),
             submission_id=job.id,
             runtime_env={
                 # Not `working_dir`, which a joining node deletes under others on the same machine.
                 "py_modules": [str(folder)],
                 "env_vars": variables,
-                "worker_process_setup_hook": f"{folder.name}.jobs.cluster.arrival.settle",
             },
             metadata=labels,
         )

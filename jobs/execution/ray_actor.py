@@ -5,12 +5,16 @@ travels by value and imports none of ours until `biaszoo` has claimed their name
 """
 
 import contextlib
+import importlib.util
 import os
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+JOB_PACKAGE = "biaszoo_job"  # the folder in which `submit` sends its own biaszoo
 
 
 class Actor:
@@ -29,6 +33,8 @@ class Actor:
         """The reference is in a list, or Ray would unpickle it before the names are claimed."""
         if core is not None and hasattr(os, "sched_setaffinity"):
             _pin(core)
+        if submitted := importlib.util.find_spec(JOB_PACKAGE):
+            sys.path[:0] = submitted.submodule_search_locations or []
         import ray
 
         import biaszoo

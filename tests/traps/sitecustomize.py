@@ -17,7 +17,7 @@ def reach(moment, excused=lambda: False):
     armed = (FOLDER / "armed").read_text()
     number, _, pattern = armed.partition(" ")
     if pattern and re.search(pattern, moment):
-        (FOLDER / f"caught-{number}-{os.getpid()}").touch()
+        (FOLDER / f"caught-{number}-{os.getpid()}").write_text(sys.modules["biaszoo"].__file__)
         while (FOLDER / "armed").read_text() == armed and not excused():
             time.sleep(0.05)
 
