@@ -69,14 +69,21 @@ class Folder:
         info = self._patiently(lambda: self.filesystem.get_file_info(self.path(name)))
         return bool(info.is_file)
 
-    def sizes(self, name: str = "", recursive: bool = False) -> dict[str, int]:
-        """The bytes of each file in a subfolder, by its name there. Opens none."""
+    def listing(self, name: str = "", recursive: bool = False) -> dict[str, fs.FileInfo]:
+        """The files in a subfolder, by their names there. Opens none."""
         start = len(self.path(name).rstrip("/")) + 1
-        return {i.path[start:]: i.size for i in self._entries(name, recursive) if i.is_file}
+        return {info.path[start:]: info for info in self._entries(name, recursive) if info.is_file}
+
+    def sizes(self, name: str = "", recursive: bool = False) -> dict[str, int]:
+        return {file: info.size for file, info in self.listing(name, recursive).items()}
 
     def names(self, name: str = "") -> list[str]:
         """The files and folders in a subfolder, in order, less hidden ones."""
-        return sorted(i.base_name for i in self._entries(name, False) if i.base_name[0] != ".")
+        if self.scheme == "gs://":  # Arrow lists only those folders that have a marker object
+            names = {file.partition("/")[0] for file in self.listing(name, recursive=True)}
+        else:
+            names = {info.base_name for info in self._entries(name, recursive=False)}
+        return sorted(found for found in names if not found.startswith("."))
 
     def _entries(self, name: str, recursive: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path(name), allow_not_found=True, recursive=recursive)
@@ -118,20 +125,13 @@ class Folder:
         with contextlib.suppress(FileNotFoundError):
             self._patiently(lambda: self.filesystem.delete_file(self.path(name)))
 
-    def publish_tree(self, name: str, tree: Path) -> None:
-        """Keeps a local folder as one file."""
-        self.publish(name, packed(tree))
-
-    def fetch_tree(self, name: str, to: Path) -> None:
-        unpack(self.read(name), to)
-
     def _patiently(self, request: Callable[[], Result]) -> Result:
         deadline, pause = time.monotonic() + self.patience, 1.0
         while True:
             try:
                 return request()
-            except OSError as error:
-                if not self.scheme or isinstance(error, FileNotFoundError):
+            except (OSError, ValueError) as error:  # a broken download is "a closed file"
+                if not self.scheme or isinstance(error, FileNotFoundError | InputError):
                     raise
                 if time.monotonic() >= deadline:
                     raise InputError(f"cannot use {self}: {error}") from error
@@ -152,6 +152,14 @@ def packed(tree: Path) -> bytes:
 def unpack(content: bytes, to: Path) -> None:
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         archive.extractall(to, filter="data")
+
+
+def service_settings() -> dict[str, str]:
+    """The part of the environment that says where object storage is. It holds no credential."""
+    names = (
+        "AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL AWS_REGION AWS_DEFAULT_REGION STORAGE_EMULATOR_HOST"
+    )
+    return {name: os.environ[name] for name in names.split() if name in os.environ}
 
 
 def _s3(bucket: str) -> fs.FileSystem:

@@ -39,6 +39,11 @@ def _publish_json(files: Folder, name: str, value: Any) -> None:
     files.publish(name, json.dumps(value, indent=1).encode())
 
 
+def _without_date(document: dict[str, Any]) -> dict[str, Any]:
+    document.get("provenance", {}).pop("created", None)
+    return document
+
+
 class Receipt(NamedTuple):
     """All of it is in its file's name, so one listing gives every shard's size and hash."""
 
@@ -59,6 +64,14 @@ def shard_file(shard: str) -> str:
     return f"models/{shard}.parquet"
 
 
+def snapshots_file(shard: str) -> str:
+    return f"snapshots/{shard}.parquet"
+
+
+def checkpoint_file(shard: str) -> str:
+    return f"checkpoints/{shard}.tar"
+
+
 def findings_file(table: str) -> str:
     return f"findings/{table}.parquet"
 
@@ -70,6 +83,7 @@ class SweepFolder:
         self.files = files
         self.name = files.root.rpartition("/")[2]
         self._receipts: dict[str, list[Receipt]] = {}  # as last listed
+        self._promised: dict[str, Any] = {}  # the recipe and plans written here, not yet relied on
 
     @property
     def report_path(self) -> Path | str:
@@ -81,14 +95,25 @@ class SweepFolder:
         return frozen
 
     def freeze(self, recipe: dict[str, Any], provenance: dict[str, Any]) -> None:
-        _publish_json(self.files, "sweep.json", {"recipe": recipe, "provenance": provenance})
+        self._promise("sweep.json", {"recipe": recipe, "provenance": provenance})
 
     def plans(self) -> list[Plan]:
         names = [name for name in self.files.names("plans") if name.endswith(".json")]
         return [Plan.from_dict(_read_json(self.files, f"plans/{name}")) for name in names]
 
     def add_plan(self, plan: Plan) -> None:
-        _publish_json(self.files, f"plans/{plan.number:04}.json", asdict(plan))
+        self._promise(f"plans/{plan.number:04}.json", asdict(plan))
+
+    def _promise(self, name: str, value: Any) -> None:
+        _publish_json(self.files, name, value)
+        self._promised[name] = _without_date(json.loads(json.dumps(value)))
+
+    def _check_promises(self) -> None:
+        """On object storage, the last write of a run that was just taken over can land late."""
+        for name, value in self._promised.items():
+            if _without_date(_read_json(self.files, name)) != value:
+                raise InputError(f"another run has replaced {self.files.address(name)}. Run again.")
+        self._promised = {}
 
     def planned(self) -> list[Shard]:
         return [shard for plan in self.plans() for shard in plan.shards()]
@@ -115,11 +140,20 @@ class SweepFolder:
                 raise self.damage(shard, "does not match its receipt")
         return set(receipts)
 
-    def commit(self, shard: str, content: bytes, facts: dict[str, Any]) -> None:
+    def commit(
+        self, shard: str, content: bytes, facts: dict[str, Any], snapshots: bytes | None = None
+    ) -> None:
+        self._check_promises()
         receipt = Receipt.of(shard, content)
+        if snapshots:
+            self.files.publish(snapshots_file(shard), snapshots)
+            facts = {**facts, "snapshots": Receipt.of(shard, snapshots)}
         self.files.publish(shard_file(shard), content)
         _publish_json(self.files, receipt.file, facts)
         self._receipts[shard] = list({receipt, *self._receipts.get(shard, [])})
+
+    def checkpointed(self) -> set[str]:
+        return {name.removesuffix(".tar") for name in self.files.names("checkpoints")}
 
     def _receipts_of(self, shard: str) -> list[Receipt]:
         return self._receipts.get(shard) or self.receipts()[shard]
