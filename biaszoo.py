@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from jobs.audit.arrays import space_bias as space_bias
     from jobs.audit.audit import audit as audit
     from jobs.audit.predict import predict as predict
+    from jobs.cluster.submit import submit as submit
     from jobs.evaluation.saved_detectors import weight_detectors as weight_detectors
     from jobs.exchange.export import export as export
     from jobs.exchange.importing import import_models as import_models
+    from jobs.execution.failures import WorkFailed as WorkFailed
     from jobs.label import label as label
     from jobs.predictions.apply import apply_mitigation as apply_mitigation
     from jobs.predictions.estimator import Mitigator as Mitigator
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from jobs.sweep.status import status as status
     from pipeline.errors import InputError as InputError
     from pipeline.store.query import query as query
+    from pipeline.store.verify import verify as verify
     from pipeline.store.zoo import open_store as open_store
 
 __version__ = "0.1.0"
@@ -36,25 +39,28 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "pipeline.errors",
     "Mitigator": "jobs.predictions.estimator",
+    "WorkFailed": "jobs.execution.failures",
+    "activation_bias": "jobs.audit.arrays",
+    "align": "jobs.align",
     "apply_mitigation": "jobs.predictions.apply",
+    "audit": "jobs.audit.audit",
     "export": "jobs.exchange.export",
-    "import_models": "jobs.exchange.importing",
-    "open_store": "pipeline.store.zoo",
     "fairness": "jobs.predictions.fairness",
     "fit_mitigation": "jobs.predictions.mitigate",
-    "align": "jobs.align",
-    "audit": "jobs.audit.audit",
-    "predict": "jobs.audit.predict",
-    "output_bias": "jobs.audit.arrays",
-    "space_bias": "jobs.audit.arrays",
-    "activation_bias": "jobs.audit.arrays",
+    "import_models": "jobs.exchange.importing",
     "label": "jobs.label",
+    "open_store": "pipeline.store.zoo",
+    "output_bias": "jobs.audit.arrays",
     "plan": "jobs.sweep.forecast",
+    "predict": "jobs.audit.predict",
     "query": "pipeline.store.query",
     "rank_tests": "detectors.ranks",
     "report": "jobs.reports.report",
     "run": "jobs.run",
+    "space_bias": "jobs.audit.arrays",
     "status": "jobs.sweep.status",
+    "submit": "jobs.cluster.submit",
+    "verify": "pipeline.store.verify",
     "weight_detectors": "jobs.evaluation.saved_detectors",
 }
 

@@ -20,7 +20,6 @@ from jobs.mitigation import study_mitigation
 from jobs.reports.report import report_page
 from jobs.reports.summary import Summary
 from jobs.sweep.experiment import Experiment
-from jobs.sweep.families import wanted_cohorts
 from jobs.sweep.schedule import schedule
 from jobs.sweep.spec import SweepSource, load_sweep
 from pipeline.errors import InputError
@@ -117,8 +116,7 @@ def _experiment(
 ) -> Experiment:
     if not images:
         return Experiment.load(source, overrides)
-    sweep, dataset = load_sweep(source, overrides), receive_images(Folder.at(images))
-    return Experiment(sweep, dataset, tuple(wanted_cohorts(sweep, dataset)))
+    return Experiment.of(load_sweep(source, overrides), receive_images(Folder.at(images)))
 
 
 def _provenance(experiment: Experiment, precision: str) -> dict[str, Any]:

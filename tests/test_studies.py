@@ -20,7 +20,7 @@ STUDIED = {
     "evaluation.studies": {
         "thresholds": True,
         "neighbours": [3, 10, 20],
-        "sample_size": {"images": [15, 60], "draws": 4, "models": 1},
+        "sample_size": {"images": [15, 99], "draws": 4, "models": 1},
         "out_of_domain": "samples",
         "learning_curve": [2, 50],
         "transfer": True,
@@ -74,7 +74,7 @@ def test_studies_agree_with_the_main_findings_where_they_meet():
         chosen = "replicate = 0 and partition = 'test' and variant in ('all_points', 'last_layer')"
         return np.ravel(rows(f"{sql} {chosen} and {condition} order by model_id, variant"))
 
-    # A sample of 60 a group is all of the images.
+    # There are only 60 images a group, so the larger sample is all of them.
     assert statistics("settings = 'images=60'") == pytest.approx(statistics("study = ''"), abs=0.02)
     spread = "select min(value) from results where metric = 'deviation' and variant = 'all_points'"
     assert rows(f"{spread} and settings = 'images=15'")[0][0] > 0.001
@@ -170,7 +170,7 @@ def test_out_of_domain_images_can_be_a_folder(cli):
     [
         ("blocks=[dxd]", "one of symmetric, dxd+max"),
         ("studies.neighbours=[180]", "at most 179 would work"),
-        ("studies.sample_size={images: [61]}", "from 2 to 60"),
+        ("studies.sample_size={draws: 1}", "evaluation.studies.sample_size.draws"),
         ("studies.learning_curve=[0]", "evaluation.studies.learning_curve"),
     ],
 )

@@ -6,7 +6,7 @@ import signal
 import sys
 
 import biaszoo
-from jobs.cli import audit, data, exchange, fairness, stores, sweeps
+from jobs.cli import audit, cluster, data, exchange, fairness, stores, sweeps
 from pipeline.errors import InputError
 
 
@@ -18,7 +18,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"biaszoo {biaszoo.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (sweeps, stores, exchange, audit, fairness, data):
+    for module in (sweeps, cluster, stores, exchange, audit, fairness, data):
         module.add_commands(commands)
     return parser
 

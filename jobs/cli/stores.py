@@ -15,6 +15,7 @@ def add_commands(commands: Commands) -> None:
     report = add_command(commands, "report", _report)
     report.add_argument("name", metavar="NAME", help="the sweep's name")
     report.add_argument("--to", metavar="FILE", help="where to write it (default: NAME.html)")
+    report.add_argument("--address", metavar="URL", help="read the store on this job server's head")
 
     query = add_command(commands, "query", _query)
     query.add_argument("sql", metavar="SQL", help="one SELECT statement, in DuckDB's dialect")
@@ -33,7 +34,8 @@ def _status(arguments: Arguments) -> None:
 
 def _report(arguments: Arguments) -> None:
     """Write a stored sweep's report to a file."""
-    print(biaszoo.report(arguments.name, to=arguments.to, store=arguments.store))
+    where = {"store": arguments.store, "address": arguments.address}
+    print(biaszoo.report(arguments.name, to=arguments.to, **where))
 
 
 def _query(arguments: Arguments) -> None:

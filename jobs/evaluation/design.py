@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 
 from detectors.images import equal_mix_rows
 from jobs.sweep.experiment import Experiment
-from jobs.sweep.spec import check_range
 from pipeline.data.dataset import HELD_OUT, Dataset
 from pipeline.errors import InputError
 from pipeline.store.plans import UNBIASED, Family
@@ -37,7 +36,7 @@ def check_detectors(experiment: Experiment) -> None:
     detectors, dataset = chosen_detectors(experiment), experiment.dataset
     if set(detectors) & set(IMAGE_DETECTORS):
         rows, evaluation = evaluation_rows(dataset), experiment.sweep.evaluation
-        neighbours, sample = evaluation.most_neighbours, evaluation.studies.sample_size
+        neighbours = evaluation.most_neighbours
         if len(np.unique(dataset.groups[rows])) < len(dataset.group_names):
             raise InputError(
                 "detectors: no class has held-out images in every group, so the groups cannot be "
@@ -49,9 +48,6 @@ def check_detectors(experiment: Experiment) -> None:
                 f"evaluation.{key}: {neighbours:,} is too many for {len(rows):,} held-out "
                 f"images; at most {len(rows) - 1:,} would work."
             )
-        per_group = len(rows) // len(dataset.group_names)
-        for size in sample.images if sample else ():
-            check_range("evaluation.studies.sample_size.images", size, 2, per_group)
     if "weights" in detectors:
         for rivals in rival_families(experiment).values():
             if experiment.sweep.training.patience:

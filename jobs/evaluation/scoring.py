@@ -67,11 +67,11 @@ def _findings(
             for variant, finding in reading.space(count).items():
                 yield Source("space", variant, f"neighbours={count}", kind), finding
     elif kind == "sample_size":
-        sample = studies.sample_size
+        sample, per_group = studies.sample_size, int(np.sum(reading.scorer.images.groups == 0))
         if sample and model["partition"] == "test" and model["replicate"] < sample.models:
             for detector in chosen_detectors(experiment):
                 if detector in ("space", "activation") and reading.findings(detector):
-                    for size in sorted(set(sample.images)):
+                    for size in sorted({min(size, per_group) for size in sample.images}):
                         for variant, found in on_samples(
                             reading, detector, size, sample.draws
                         ).items():

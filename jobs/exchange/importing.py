@@ -20,8 +20,7 @@ from jobs.exchange.progress import progress
 from jobs.reports.report import report_page
 from jobs.reports.summary import Summary
 from jobs.sweep.experiment import digest
-from jobs.sweep.spec import Sweep
-from jobs.sweep.spec import _check as check_sweep
+from jobs.sweep.spec import Sweep, check_sweep
 from jobs.sweep.typed import build, parse_yaml, refusal
 from pipeline.data.catalogue import LeftOut
 from pipeline.errors import InputError

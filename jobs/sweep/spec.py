@@ -9,6 +9,8 @@ from typing import Any, Literal, get_args
 from jobs.sweep.evaluation import Evaluation
 from jobs.sweep.mitigation_study import MitigationStudy
 from jobs.sweep.typed import build, options, parse_yaml, refusal
+from pipeline.data.foreign import SAMPLES
+from pipeline.data.remote import is_remote
 from pipeline.data.sources import Data
 from pipeline.errors import InputError
 from pipeline.models.architecture import NAMED, Architecture, Stack
@@ -82,10 +84,25 @@ def load_sweep(source: SweepSource, overrides: Mapping[str, Any] | None = None) 
     for key, value in overrides.items():
         content = _overridden(content, key.split("."), value)
     sweep: Sweep = build(Sweep, content)
-    _check(sweep)
-    if sweep.data.path and not {"data", "data.path"} & set(overrides):
-        return replace(sweep, data=replace(sweep.data, path=path.parent / sweep.data.path))
-    return sweep
+    check_sweep(sweep)
+    return _with_paths_from(path.parent, sweep, overrides)
+
+
+def _with_paths_from(folder: Path, sweep: Sweep, overrides: Mapping[str, Any]) -> Sweep:
+    """Relative paths start from the sweep file's folder, unless they are overrides."""
+
+    def in_file(key: str) -> bool:
+        return not any(f"{key}.".startswith(f"{given}.") for given in overrides)
+
+    data, evaluation, studies = sweep.data, sweep.evaluation, sweep.evaluation.studies
+    if data.path and not is_remote(data.path) and in_file("data.path"):
+        data = replace(data, path=folder / data.path)
+    if studies.out_of_domain not in (None, SAMPLES) and in_file("evaluation.studies.out_of_domain"):
+        foreign = folder / Path(str(studies.out_of_domain)).expanduser()
+        evaluation = replace(
+            evaluation, studies=replace(studies, out_of_domain=str(foreign.absolute()))
+        )
+    return replace(sweep, data=data, evaluation=evaluation)
 
 
 def _locate(source: SweepSource) -> Path:
@@ -108,7 +125,7 @@ def check_range(key: str, value: float, least: float, most: float) -> None:
         raise refusal(key, value, f"from {least:,} to {most:,}")
 
 
-def _check(sweep: Sweep) -> None:
+def check_sweep(sweep: Sweep) -> None:
     if not SWEEP_NAME.fullmatch(sweep.name):
         raise refusal("name", sweep.name, "up to 100 letters, digits, dots, dashes and underscores")
     if isinstance(sweep.model, Stack):

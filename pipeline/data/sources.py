@@ -10,6 +10,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.digits import COLOURS, load_mnist, load_mnist_5k
 from pipeline.data.face_sets import ETHNIC_GROUPS, read_diveface, read_fairface, read_utkface
 from pipeline.data.photos import Annotation, load_photos
+from pipeline.data.remote import is_remote, local_copy
 from pipeline.data.splits import Split
 from pipeline.errors import InputError
 
@@ -40,6 +41,8 @@ def load_dataset(data: Data) -> Dataset:
     for key in _PHOTO_KEYS if data.is_digits else ("colours",):
         if getattr(data, key) != getattr(Data(), key):
             raise InputError(f"data.{key} does not apply to the source {data.source}.")
+    if data.path and is_remote(data.path):
+        data = replace(data, path=local_copy(data.path, is_table=data.source == "manifest"))
     return _digits(data) if data.is_digits else _photos(data)
 
 
