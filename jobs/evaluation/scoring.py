@@ -23,6 +23,7 @@ from pipeline.store.shards import open_parquet, parquet_bytes, read_tensors
 from pipeline.store.store import SweepFolder
 
 Row = dict[str, Any]
+Found = Iterator[tuple[Source, Finding]]
 
 
 def score_missing(
@@ -58,35 +59,35 @@ def score_shard(
     return name, {k: parquet_bytes(pa.Table.from_pylist(rows[k], STATISTICS)) for k in kinds}
 
 
-def _findings(
-    kind: str, reading: Reading, model: Row, experiment: Experiment
-) -> Iterator[tuple[Source, Finding]]:
-    evaluation, studies = experiment.sweep.evaluation, experiment.sweep.evaluation.studies
+def _findings(kind: str, reading: Reading, model: Row, experiment: Experiment) -> Found:
+    evaluation = experiment.sweep.evaluation
     if kind == "neighbours":
-        for count in sorted(set(studies.neighbours)):
+        for count in sorted(set(evaluation.studies.neighbours)):
             for variant, finding in reading.space(count).items():
                 yield Source("space", variant, f"neighbours={count}", kind), finding
     elif kind == "sample_size":
-        sample, per_group = studies.sample_size, int(np.sum(reading.scorer.images.groups == 0))
-        if sample and model["partition"] == "test" and model["replicate"] < sample.models:
-            for detector in chosen_detectors(experiment):
-                if detector in ("space", "activation") and reading.findings(detector):
-                    for size in sorted({min(size, per_group) for size in sample.images}):
-                        for variant, found in on_samples(
-                            reading, detector, size, sample.draws
-                        ).items():
-                            yield Source(detector, variant, f"images={size}", kind), found
+        yield from _sampled(reading, model, experiment)
     elif kind == "out_of_domain":
         for layer, mean in enumerate(reading.peaks[reading.scorer.foreign].mean(0), 1):
             if np.isfinite(mean):
-                yield (
-                    Source("activation", "last_layer", f"layer={layer}", kind),
-                    Finding(float(mean), np.empty(0)),
-                )
+                source = Source("activation", "last_layer", f"layer={layer}", kind)
+                yield source, Finding(float(mean), np.empty(0))
     else:
         for variant, finding in reading.findings(kind).items():
             settings = f"neighbours={evaluation.neighbours}" if variant in VARIANTS else ""
             yield Source(kind, variant, settings), finding
+
+
+def _sampled(reading: Reading, model: Row, experiment: Experiment) -> Found:
+    sample = experiment.sweep.evaluation.studies.sample_size
+    if not sample or model["partition"] != "test" or model["replicate"] >= sample.models:
+        return
+    per_group = int(np.sum(reading.scorer.images.groups == 0))
+    for detector in chosen_detectors(experiment):
+        if detector in ("space", "activation") and reading.findings(detector):
+            for size in sorted({min(size, per_group) for size in sample.images}):
+                for variant, found in on_samples(reading, detector, size, sample.draws).items():
+                    yield Source(detector, variant, f"images={size}", "sample_size"), found
 
 
 def _row(finding: Finding, experiment: Experiment) -> Row:

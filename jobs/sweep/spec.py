@@ -99,9 +99,8 @@ def _with_paths_from(folder: Path, sweep: Sweep, overrides: Mapping[str, Any]) -
         data = replace(data, path=folder / data.path)
     if studies.out_of_domain not in (None, SAMPLES) and in_file("evaluation.studies.out_of_domain"):
         foreign = folder / Path(str(studies.out_of_domain)).expanduser()
-        evaluation = replace(
-            evaluation, studies=replace(studies, out_of_domain=str(foreign.absolute()))
-        )
+        studies = replace(studies, out_of_domain=str(foreign.absolute()))
+        evaluation = replace(evaluation, studies=studies)
     return replace(sweep, data=data, evaluation=evaluation)
 
 
