@@ -59,7 +59,6 @@ class LoopbackCluster:
             "RAY_TMPDIR": str(folder),
             "TMPDIR": str(folder),
             "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine
-            "RAY_raylet_start_wait_time_s": "300",
             "RAY_agent_register_timeout_ms": "300000",
             "RAY_worker_register_timeout_seconds": "300",
             "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "300",
@@ -88,7 +87,16 @@ class LoopbackCluster:
             starting_head(self._folder),
             warnings.catch_warnings(action="ignore"),  # Ray forks, but only to exec
         ):
-            return self._ray.add_node(wait=False, **settings)
+            for tries_left in (2, 1, 0):  # Ray gives a node 30 s to start, however busy the machine
+                before = set(psutil.Process().children(recursive=True))
+                try:
+                    return self._ray.add_node(wait=False, **settings)
+                except Exception as error:
+                    for child in set(psutil.Process().children()) - before:
+                        kill(*child.children(recursive=True), child)
+                    if not tries_left or "timed out during startup" not in str(error):
+                        raise
+        return None
 
     def add_node(self, **settings):
         self.nodes.append(self._add(**settings))
