@@ -13,7 +13,7 @@ import biaszoo
 from benchmarks.simulated_tables import SCENARIOS, as_table, simulate
 from detectors.correction import split
 from detectors.rates import Truth
-from jobs.execution.training import _samples
+from jobs.execution.batch import _samples
 from jobs.reports.paper_tables import paper_tables
 from jobs.sweep.experiment import Experiment
 from pipeline.data.manifest import read_manifest
