@@ -1,5 +1,6 @@
 # biaszoo run faces-small --set data.path=FAIRFACE_FOLDER
-# 300 small models and all four levels, sized for two cores. Results: docs/faces.md.
+# 300 small models and all four levels, sized for two cores.
+# Results: docs/reproduction.md.
 name: faces-small
 data: {source: fairface, size: 32}
 model: {conv: [{filters: 16, size: 5}, {filters: 32}], dense: [64]}

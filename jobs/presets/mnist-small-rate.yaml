@@ -1,5 +1,5 @@
 # biaszoo run mnist-small-rate
-# 300 of mnist-paper-rate's models and all its studies, in about 12 minutes on two cores.
+# 300 of mnist-paper-rate's models and all its studies, in about ten minutes on two cores.
 # Results: docs/reproduction.md.
 name: mnist-small-rate
 data: {source: mnist}

@@ -1,5 +1,5 @@
 # biaszoo run mnist-small
-# 1,280 of mnist-paper's models and all its studies, in about 35 minutes on two cores.
+# 1,280 of mnist-paper's models and all its studies, in about half an hour on two cores.
 # Results: docs/reproduction.md.
 name: mnist-small
 data: {source: mnist}
