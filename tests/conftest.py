@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -9,6 +10,11 @@ from jobs.execution.private_ray import confine_ray
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.pop("BIASZOO_STORE", None)
 confine_ray()
+
+# Tests compile the same small programs again and again, here and in the processes that they start.
+_COMPILED = tempfile.TemporaryDirectory(prefix="compiled")
+os.environ["JAX_COMPILATION_CACHE_DIR"] = _COMPILED.name
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")

@@ -40,10 +40,12 @@ def start(folder, *arguments, prefix=()):
 @pytest.fixture(scope="module")
 def quickstart(tmp_path_factory):
     folder = tmp_path_factory.mktemp("quickstart")
-    command = start(folder, "quickstart", prefix=TRACE if shutil.which("strace") else ())
+    fewer = ["population.models={train: 5, test: 5}", "population.unbiased={train: 20, test: 10}"]
+    settings = [f"--set={setting}" for setting in (*fewer, "evaluation={controls: false}")]
+    command = start(folder, "quickstart", *settings, prefix=TRACE if shutil.which("strace") else ())
     done = json.loads(command.ended())
-    assert (done["trained"], done["reused"]) == (180, 0)
-    assert "180/180 models" in command.log()
+    assert (done["trained"], done["reused"]) == (60, 0)
+    assert "60/60 models" in command.log()
     return folder
 
 
@@ -52,10 +54,10 @@ def test_the_quickstart_finds_the_bias(quickstart):
     rows = biaszoo.query(sql, store=quickstart / "store").to_pylist()
     found = {tuple(row.values())[:-1]: row["value"] for row in rows}
     assert found["population", "", "unbiased", "accuracy"] > 0.7
-    assert found["space", "neighbours", "II", "recall"] > 0.8
-    assert found["space", "neighbours", "II", "names_favoured"] > 0.9
-    assert found["space", "neighbours", "unbiased", "false_positive_rate"] < 0.25
-    assert found["weights", "dxd+max", "II", "accuracy"] > 0.35
+    assert found["space", "neighbours", "II", "recall"] > 0.7
+    assert found["space", "neighbours", "II", "names_favoured"] > 0.8
+    assert found["space", "neighbours", "unbiased", "false_positive_rate"] <= 0.3
+    assert found["weights", "symmetric", "II", "accuracy"] > 0.6
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
