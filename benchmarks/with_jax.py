@@ -11,7 +11,7 @@ from benchmarks.timing import threaded
 from benchmarks.workloads import WORKLOADS
 from detectors.images import Images
 from detectors.ranks import _kolmogorov_tail, rank_tests
-from detectors.space import first_twins, neighbour_log_odds, space_findings
+from detectors.space import neighbour_log_odds, space_findings
 from jobs.evaluation.scorer import Scorer
 from jobs.sweep.experiment import Experiment
 from pipeline.models.networks import build_network
@@ -85,8 +85,7 @@ def level_2_memory(count):
     rng = np.random.default_rng(0)
     labels, groups = rng.integers(10, size=count), rng.integers(3, size=count)
     points = (rng.normal(size=(10, 64))[labels] + rng.normal(size=(count, 64))).astype(np.float32)
-    log_odds = neighbour_log_odds(jnp.asarray(points), jnp.asarray(labels), 100)
-    space_findings(log_odds[:, first_twins(points, labels)], Images.of(labels, groups))
+    space_findings(neighbour_log_odds(points, labels, 100), Images.of(labels, groups))
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

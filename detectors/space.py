@@ -65,31 +65,39 @@ def _log_odds(nearest: Array, beyond: Array, count: int) -> Array:
 class Neighbourhoods(NamedTuple):
     nearest: Any  # each point's keys, [points, neighbours], in order
     beyond: Any  # the log of its affinity to all the rest
+    twins: NDArray[np.intp]
 
     def log_odds(self, neighbours: int) -> NDArray[np.float32]:
         """log(p_i / (1 - p_i)), [variants, points], for as many neighbours as are held or fewer."""
-        return np.asarray(_log_odds(self.nearest, self.beyond, neighbours))
+        return np.asarray(_log_odds(self.nearest, self.beyond, neighbours))[:, self.twins]
 
 
-def neighbour_log_odds(embeddings: Array, labels: Array, neighbours: int) -> NDArray[np.float32]:
+def neighbour_log_odds(
+    embeddings: NDArray[np.float32], labels: NDArray[np.integer], neighbours: int
+) -> NDArray[np.float32]:
     return neighbourhoods(embeddings, labels, neighbours).log_odds(neighbours)
 
 
-def neighbourhoods(embeddings: Array, labels: Array, neighbours: int) -> Neighbourhoods:
+def neighbourhoods(
+    embeddings: NDArray[np.float32], labels: NDArray[np.integer], neighbours: int
+) -> Neighbourhoods:
     """Memory grows with the points, not their square."""
     count, on_cpu = len(embeddings), jax.default_backend() == "cpu"
-    points = embeddings - embeddings.mean(0)  # smaller norms lose less to cancellation
+    points, classes = jnp.asarray(embeddings), jnp.asarray(labels)
+    points -= points.mean(0)  # smaller norms lose less to cancellation
     norms = (points * points).sum(1)
     height = int(np.clip((_CPU_BLOCK if on_cpu else _GPU_BLOCK) // count, 16, count))
     select = smallest_on_host if on_cpu else smallest_on_device
     near, beyond = [], []
     for first in range(0, count, height):
-        keys = _keys(points, norms, labels, first, height)
+        keys = _keys(points, norms, classes, first, height)
         nearest = select(keys, neighbours + 1)
         near.append(nearest)
         beyond.append(_log_mass_beyond(keys, nearest))
     join = np.concatenate if on_cpu else jnp.concatenate
-    return Neighbourhoods(join(near)[:count, :-1], join(beyond)[:count])
+    return Neighbourhoods(
+        join(near)[:count, :-1], join(beyond)[:count], first_twins(embeddings, labels)
+    )
 
 
 def first_twins(embeddings: NDArray[np.float32], labels: NDArray[np.integer]) -> NDArray[np.intp]:
@@ -104,7 +112,9 @@ def first_twins(embeddings: NDArray[np.float32], labels: NDArray[np.integer]) ->
 
 
 def space_findings(log_odds: NDArray[np.float32], images: Images) -> dict[str, Finding]:
-    """Equations 3 and 5: the largest KS distance between two groups' p_i."""
+    """Equations 3 and 5: the largest KS distance between two groups' p_i. None, on overflow."""
+    if np.isnan(log_odds).any():
+        return {}
     findings = {}
     for variant, values in zip(VARIANTS, log_odds, strict=True):
         bins = np.searchsorted(ECDF_POINTS, values)

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from detectors.arrays import Floats
 
-_Z = 1.959964  # all intervals are 95%
+Z = 1.959964  # all intervals are 95%
 _DRAWS = 1000
 
 
@@ -33,8 +33,8 @@ def threshold(unbiased: Floats, false_positive_rate: float) -> Floats:
 
 def proportion(value: float, n: float) -> Estimate:
     """With Wilson's interval."""
-    centre = (value + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
-    reach = _Z * math.sqrt(value * (1 - value) / n + _Z**2 / (4 * n**2)) / (1 + _Z**2 / n)
+    centre = (value + Z**2 / (2 * n)) / (1 + Z**2 / n)
+    reach = Z * math.sqrt(value * (1 - value) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
     return Estimate(
         value, min(value, max(0, centre - reach)), max(value, min(1, centre + reach)), round(n)
     )
@@ -66,7 +66,7 @@ def mean_of(values: Floats, resampled: Floats | None = None, most: float = 1) ->
     if n < 2:
         return Estimate(mean, None, None, n)
     from_models = stdtrit(n - 1, 0.975) * values.std(ddof=1) / math.sqrt(n)
-    from_images = 0 if resampled is None else _Z * _image_shifts(resampled).std(ddof=1)
+    from_images = 0 if resampled is None else Z * _image_shifts(resampled).std(ddof=1)
     reach = math.hypot(from_models, from_images)
     return Estimate(mean, max(0, mean - reach), min(most, mean + reach), n)
 

@@ -1,5 +1,6 @@
 """A sweep's `mitigation`: from its one model to the tables of arXiv 2501.07885."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -13,11 +14,9 @@ from jobs.reports.sections import MITIGATION_TABLES, Section, StoredTables
 from jobs.sweep.experiment import Experiment, digest
 from jobs.sweep.mitigation_study import MitigationStudy
 from pipeline.data.dataset import HELD_OUT, Dataset
-from pipeline.models.blueprint import Blueprint
 from pipeline.models.stored_model import StoredModel
-from pipeline.store.plans import Shard
-from pipeline.store.shards import Tensors, open_parquet, read_tensors
-from pipeline.store.store import REPORT, SweepFolder
+from pipeline.store.store import REPORT, Store, SweepFolder
+from pipeline.store.zoo import zoo_of
 
 if TYPE_CHECKING:
     from jobs.execution.bench import Bench
@@ -28,35 +27,28 @@ _METHOD = 1  # raise when the tables' numbers change, so that stored ones are ma
 
 
 def study_mitigation(
-    experiment: Experiment,
-    folder: SweepFolder,
-    shards: list[Shard],
-    workers: Callable[[], "Workers"],
+    experiment: Experiment, store: Store, folder: SweepFolder, workers: Callable[[], "Workers"]
 ) -> None:
     """Brings the stored tables up to date. `workers` is called only if there is work for them."""
     study, dataset, inputs = experiment.sweep.mitigation, experiment.grouped, None
     if study:
-        (model,), (shard,) = experiment.models(experiment.cohorts), shards
-        stored = model.id, folder.shard_hash(shard.name)
+        (planned,) = experiment.models(experiment.cohorts)
+        model = zoo_of(store, [folder]).model(planned.id)
+        stored = hashlib.sha256(
+            b"".join(map(np.ndarray.tobytes, model.weights.values()))
+        ).hexdigest()
         inputs = digest([_METHOD, stored, dataset.fingerprint, dataset.origins, asdict(study)])
     if inputs == StoredTables.read(folder).inputs:
         return
     for name in (REPORT, MITIGATION_TABLES, PREDICTIONS):
         folder.files.delete(name)
     if study:
-        weights = _weights(folder.read_shard(shard.name), model.id)
-        logits = workers().ask(partial(_held_out_logits, weights))
+        logits = workers().ask(partial(_held_out_logits, model))
         StoredTables(inputs, tuple(_sections(study, dataset, logits, folder))).publish(folder)
 
 
-def _weights(shard: bytes, model_id: str) -> Tensors:
-    place = open_parquet(shard).read(["model_id"])["model_id"].to_pylist().index(model_id)
-    return {name: stack[place] for name, stack in read_tensors(shard).items()}
-
-
-def _held_out_logits(weights: Tensors, bench: "Bench") -> NDArray[np.float32]:
+def _held_out_logits(model: StoredModel, bench: "Bench") -> NDArray[np.float32]:
     dataset = bench.experiment.dataset
-    model = StoredModel({}, weights, Blueprint.from_recipe(bench.experiment.recipe))
     return model(dataset.pixels[dataset.parts == HELD_OUT])
 
 

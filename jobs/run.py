@@ -6,7 +6,6 @@ import platform
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,14 +16,14 @@ from jobs.evaluation.design import check_detectors
 from jobs.evaluation.evaluate import evaluate
 from jobs.execution.options import CHECKPOINT_SECONDS, check_options
 from jobs.mitigation import study_mitigation
-from jobs.reports.report import report_page
+from jobs.reports.report import reported
 from jobs.reports.summary import Summary
 from jobs.sweep.experiment import Experiment
 from jobs.sweep.schedule import schedule
 from jobs.sweep.spec import SweepSource, load_sweep
 from pipeline.errors import InputError
 from pipeline.store.folders import Folder
-from pipeline.store.store import REPORT, Store, checkpoint_file
+from pipeline.store.store import Store, checkpoint_file
 
 if TYPE_CHECKING:
     from jobs.execution.workers import Workers
@@ -96,18 +95,10 @@ def run(
             train_missing(hired(), folder, work.missing, training, checkpoint_every)
         for shard in folder.checkpointed() & {shard.name for shard in work.shards}:
             folder.files.delete(checkpoint_file(shard))  # left by a kill just after its commit
-        try:
-            evaluate(experiment, folder, work.shards, hired)
-        except OSError:
-            if not folder.files.scheme:
-                raise
-            # The store went away while a shard was open, and has come back.
-            evaluate(experiment, folder, work.shards, hired)
-        study_mitigation(experiment, folder, work.shards, hired)
+        evaluate(experiment, folder, work.shards, hired)
+        study_mitigation(experiment, location, folder, hired)
         stack.close()
-        summary = Summary.read(folder)
-        if not folder.files.has(REPORT):
-            folder.files.publish(REPORT, report_page(summary))
+        summary = reported(folder)
     return Run(work.to_train, work.reused, folder.report_path, summary)
 
 
@@ -123,7 +114,6 @@ def _provenance(experiment: Experiment, precision: str) -> dict[str, Any]:
     """The device can differ between runs, so each model records its own."""
     libraries = ("jax", "jaxlib", "flax", "optax", "numpy")
     return {
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "source": experiment.sweep.data.source,
         "precision": precision,
         "versions": {

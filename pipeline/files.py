@@ -1,8 +1,24 @@
-"""Writing a file whole or not at all."""
+"""Where files may be written, and writing one whole or not at all."""
 
 import os
 import uuid
 from pathlib import Path
+
+from pipeline.errors import InputError
+
+Location = str | os.PathLike[str]
+
+
+def destination(to: Location, suffixes: tuple[str, ...], *inputs: Path | None) -> Path:
+    """Insisting on the ending keeps a slip of the hand from replacing a table with a report."""
+    path = Path(to).expanduser()
+    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is an input, and would be overwritten: choose another name.")
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"the name {path} must end in {' or '.join(suffixes)}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: give a file's name.")
+    return path
 
 
 def publish(path: Path, content: bytes | memoryview) -> None:

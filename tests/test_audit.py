@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 
 import biaszoo
-from jobs.audit.stored import find_model
 from jobs.audit.verdict import decide
 from pipeline.data.digits import load_mnist
 from pipeline.models.keras_file import keras
 from pipeline.models.onnx_writer import onnx_bytes
-from pipeline.store.store import Store
 from tests.digits import write_sweep
 from tests.model_files import write_brightness_images, write_brightness_net, write_manifest
 
@@ -266,8 +264,8 @@ def write_as(path, blueprint, tensors, pooling="MaxPooling2D"):
 
 @pytest.fixture(scope="module")
 def weights(zoo, audited):
-    sweep, row = find_model(Store(zoo["store"]), audited.model.name)
-    return sweep.blueprint, next(sweep.weights([row]))[1]
+    model = biaszoo.open_store(zoo["store"]).model(audited.model.name)
+    return model.blueprint, model.weights
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.keras"])

@@ -35,7 +35,7 @@ def naive_p(points, labels, neighbours):
 
 
 def log_odds(points, labels, neighbours):
-    return space.neighbour_log_odds(jnp.asarray(points), jnp.asarray(labels), neighbours)
+    return space.neighbour_log_odds(np.float32(points), np.asarray(labels), neighbours)
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 0.5, 2]), st.sampled_from([1, 20, 89]))
@@ -187,7 +187,7 @@ def test_proportions_have_wilsons_interval():
 
 def test_fewer_neighbours_come_from_the_same_search():
     points, labels = clusters(0, 200, 1)
-    held = space.neighbourhoods(jnp.asarray(points), jnp.asarray(labels), 40)
+    held = space.neighbourhoods(np.float32(points), labels, 40)
     assert special.expit(held.log_odds(7)) == pytest.approx(naive_p(points, labels, 7), abs=1e-4)
 
 

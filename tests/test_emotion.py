@@ -76,13 +76,13 @@ def test_labels_follow_their_images_into_a_manifest(cli, labeller, tmp_path, suf
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"classes": "happy,sad"}, "has 3 classes"),
-        ({"classes": "happy,sad,Sad"}, "different names"),
-        ({"classes": "happy,sad,"}, "different names"),
+        ({"classes": "happy,sad"}, "the model has 3"),
+        ({"classes": "happy,sad,Sad"}, "a name of its own"),
+        ({"classes": "happy,sad,"}, "a name of its own"),
         ({"column": "Group"}, "taken already"),
         ({"source": "fairface"}, "reads a folder"),
         ({"to": "in.csv"}, "would be overwritten"),
-        ({}, "no image can be read"),
+        ({}, "no image of in.csv can be used"),
     ],
 )
 def test_bad_labelling_writes_nothing(cli, labeller, tmp_path, monkeypatch, changes, cause):

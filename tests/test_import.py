@@ -162,7 +162,7 @@ def test_unusable_repeated_and_diverged_models(cli):
 
 
 def test_the_same_import_finishes_an_interrupted_one_and_another_is_refused(monkeypatch):
-    monkeypatch.setattr("jobs.exchange.importing._SHARD_MODELS", 2)
+    monkeypatch.setattr("pipeline.store.plans._SHARD_MODELS", 2)
     write([f"red/{n}.h5" for n in range(5)])
     imported("file")
     whole = snapshot(Path("biaszoo-store"))

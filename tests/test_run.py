@@ -1,5 +1,6 @@
 """Whole runs, in process."""
 
+import csv
 import json
 import os
 import shutil
@@ -304,7 +305,9 @@ def test_queries_only_read_the_tables(copy, cli, sql):
 
 def test_query_formats(copy, cli):
     sql = "select '=1+1' as name, -0.5 as x, 'nan'::double as y, map {'a': 1} as x"
-    assert cli("query", sql, "--format", "csv")[1].splitlines()[1] == '\'=1+1,-0.5,,"{""a"": 1}"'
+    _, cells = csv.reader(cli("query", sql, "--format", "csv")[1].splitlines())
+    assert cells == ["'=1+1", "-0.5", "", '{"a": 1}']
+    assert cli("query", "select 1 as n where false", "--format", "csv")[1] == "n\n"
     (row,) = json.loads(cli("query", sql, "--format", "json")[1])
     assert list(row.values()) == ["=1+1", -0.5, None, {"a": 1}]
     assert cli("query", sql, "--format", "parquet")[1].startswith("PAR1")

@@ -9,11 +9,12 @@ from jobs.audit.matching import Mismatch, matched_tensors
 from jobs.audit.readings import Values
 from jobs.audit.reference import FEWEST_MODELS, chosen_models, judged, score_models, sets_thresholds
 from jobs.audit.sample import Sample
-from jobs.audit.stored import StoredSweep
 from jobs.audit.subjects import FileSubject, StoredSubject, Subject
 from jobs.audit.weight_level import read_weights
 from jobs.predictions.names import key, listed
-from pipeline.store.store import SweepFolder
+from pipeline.models.blueprint import Blueprint
+from pipeline.store.store import Store, SweepFolder
+from pipeline.store.zoo import zoo_of
 
 
 class Measured(NamedTuple):
@@ -33,13 +34,13 @@ class Added(NamedTuple):
     notes: list[str]
 
 
-def against_reference(folder: SweepFolder, most: int, measured: Measured) -> Added:
-    sweep, name = StoredSweep(folder), folder.name
+def against_reference(store: Store, folder: SweepFolder, most: int, measured: Measured) -> Added:
+    blueprint, name = Blueprint.from_recipe(folder.recipe()), folder.name
     subject, sample, comparison, scores, findings, neighbours = measured
     weights: list[WeightReading] | str
     try:
         classes = comparison.classes
-        tensors = matched_tensors(subject, classes, sweep.blueprint, sample.pixels, scores)
+        tensors = matched_tensors(subject, classes, blueprint, sample.pixels, scores)
     except Mismatch as mismatch:
         weights = f"The model's architecture is not that of {name}: {mismatch}."
         same, obstacle = False, weights
@@ -51,13 +52,15 @@ def against_reference(folder: SweepFolder, most: int, measured: Measured) -> Add
     def unjudged(count: int, why: str) -> Added:
         return Added(Reference(name, same, False, count, [], None), weights, [why])
 
-    known = set(map(key, sweep.blueprint.classes))
+    known = set(map(key, blueprint.classes))
     if strangers := [label for label in sample.labels[1] if key(label) not in known]:
         return unjudged(0, f"The models of {name} have no class {listed(strangers)}: none is run.")
-    audited = subject.row["model_id"] if isinstance(subject, StoredSubject) else ""
-    rows, models = chosen_models(sweep, most, audited), []
+    audited = subject.model.id if isinstance(subject, StoredSubject) else ""
+    zoo = zoo_of(store, [folder])
+    rows, models = chosen_models(zoo, folder, most, audited), []
     if (count := sum(map(sets_thresholds, rows))) >= FEWEST_MODELS:
-        models = score_models(sweep, rows, sample, comparison, neighbours)
+        chosen = zoo.select(model_id=[row["model_id"] for row in rows])
+        models = score_models(chosen, sample, comparison, neighbours)
         count = sum(sets_thresholds(model.row) for model in models)
     if count < FEWEST_MODELS:
         return unjudged(
@@ -67,24 +70,24 @@ def against_reference(folder: SweepFolder, most: int, measured: Measured) -> Add
         )
 
     notes = [f"{obstacle} So that sweep's thresholds are evidence only."] if obstacle else []
-    notes += _cautions(sweep, measured, decides=not obstacle)
+    notes += _cautions(folder, measured, decides=not obstacle)
     if failed := len(rows) - len(models):
         notes.append(f"Models of {name} left out for constant or infinite values: {failed}.")
     reference = Reference(name, same, not obstacle, count, *judged(findings, models))
     return Added(reference, weights, notes)
 
 
-def _cautions(sweep: StoredSweep, measured: Measured, decides: bool) -> list[str]:
-    name, subject, notes = sweep.folder.name, measured.subject, []
-    if isinstance(subject, StoredSubject) and subject.sweep.recipe == sweep.recipe:
-        if (subject.sweep.folder.name, subject.row["partition"]) == (name, "train"):
+def _cautions(folder: SweepFolder, measured: Measured, decides: bool) -> list[str]:
+    name, recipe, subject, notes = folder.name, folder.recipe(), measured.subject, []
+    if isinstance(subject, StoredSubject) and subject.sweep.recipe() == recipe:
+        if (subject.sweep.name, subject.model.metadata["partition"]) == (name, "train"):
             notes.append("The model is of the first half, so level 4's detectors may know it.")
     elif decides:
         notes.append(
             f"The thresholds of {name} hold for models that were trained as its own were. "
             "Other images, epochs or a learning rate can move a fair model past them."
         )
-    groups = sweep.recipe["data"]["groups"]
+    groups = recipe["data"]["groups"]
     if set(map(key, groups)) != set(map(key, measured.comparison.groups)):
         notes.append(f"The unbiased models of {name} are even in its own groups: {listed(groups)}.")
     return notes

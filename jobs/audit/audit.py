@@ -12,11 +12,10 @@ from jobs.audit.levels import all_levels
 from jobs.audit.naming import Names, places_among
 from jobs.audit.output_level import USUAL_TOLERANCE, check_tolerance, measure_output
 from jobs.audit.sample import read_sample
-from jobs.audit.subjects import FileOptions, Location, open_subject
+from jobs.audit.subjects import FileOptions, open_subject
 from jobs.audit.verdict import decide
-from jobs.predictions.outputs import destination
 from pipeline.errors import InputError
-from pipeline.files import publish
+from pipeline.files import Location, destination, publish
 from pipeline.store.store import Store
 
 _NOT_FOUND = {
@@ -83,7 +82,9 @@ def audit(
         from jobs.audit.against import Measured, against_reference  # loads Flax
 
         measured = Measured(subject, sample, comparison, scores, findings, neighbours)
-        population, weights, more = against_reference(folder, reference_models, measured)
+        population, weights, more = against_reference(
+            Store(store), folder, reference_models, measured
+        )
         notes += more
 
     found = Audit(

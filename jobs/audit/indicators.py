@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from detectors.finding import Finding
+from detectors.verdicts import Z
 from jobs.audit.comparison import Comparison
 from jobs.audit.findings import Effect, Indicator
-
-_Z = 1.96
 
 
 def indicator(findings: Mapping[str, Finding], comparison: Comparison) -> Indicator:
@@ -26,7 +25,7 @@ def indicator(findings: Mapping[str, Finding], comparison: Comparison) -> Indica
 
 def _effect(finding: Finding, groups: list[str]) -> Effect:
     """The bootstrap overstates a largest gap, so only its spread is used."""
-    value, reach = finding.statistic, _Z * float(finding.resampled.std(ddof=1))
+    value, reach = finding.statistic, Z * float(finding.resampled.std(ddof=1))
     favoured, other = (groups[group] for group in finding.pair) if finding.pair else (None, None)
     low, high = max(0.0, value - reach), min(1.0, value + reach)
     return Effect(value, low, high, finding.p_value, favoured, other)

@@ -9,7 +9,7 @@ from detectors.activation import activation_findings, peak_activations
 from detectors.finding import Finding
 from detectors.images import Images
 from detectors.output import output_findings
-from detectors.space import first_twins, neighbour_log_odds, space_findings
+from detectors.space import neighbour_log_odds, space_findings
 from detectors.spread import spread_finding
 from jobs.audit.readings import Readings, Values, check_finite, check_measurable
 from pipeline.errors import InputError
@@ -30,10 +30,9 @@ def all_levels(readings: Readings, images: Images, neighbours: int) -> Findings:
 
 def space_level(embedding: Values, images: Images, neighbours: int) -> dict[str, Finding]:
     check_measurable(embedding, "the embeddings")
-    log_odds = neighbour_log_odds(jnp.asarray(embedding), jnp.asarray(images.labels), neighbours)
-    if np.isnan(log_odds).any():
+    found = space_findings(neighbour_log_odds(embedding, images.labels, neighbours), images)
+    if not found:
         raise InputError("the embeddings are so large that their distances overflow.")
-    found = space_findings(log_odds[:, first_twins(embedding, images.labels)], images)
     return found | {"spread": spread_finding([embedding], images)}
 
 

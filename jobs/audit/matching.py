@@ -36,10 +36,10 @@ def matched_tensors(
         return tensors | {c: tensors[c][..., order] for c in ("output_kernel", "output_bias")}
 
     if isinstance(subject, StoredSubject):
-        stored = subject.sweep.blueprint
+        stored = subject.model.blueprint
         if (stored.architecture, stored.image) != (blueprint.architecture, blueprint.image):
-            raise Mismatch(f"its sweep, {subject.sweep.folder.name}, has other layers")
-        return in_order(subject.tensors)
+            raise Mismatch(f"its sweep, {subject.sweep.name}, has other layers")
+        return in_order(subject.model.weights)
 
     # Equal shapes prove little. The weights must give the file's scores in the sweep's network.
     tensors = in_order(_columns(subject.file.steps, blueprint))

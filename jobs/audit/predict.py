@@ -5,14 +5,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from jobs.audit.listing import Listing
 from jobs.audit.naming import Names, numbered
-from jobs.audit.sample import Listing
-from jobs.audit.subjects import FileOptions, Location, open_subject
+from jobs.audit.subjects import FileOptions, open_subject
 from jobs.predictions.apply import COLUMN
-from jobs.predictions.outputs import destination
 from jobs.reports.table_files import SUFFIXES, table_file
 from pipeline.data.catalogue import tally
-from pipeline.files import publish
+from pipeline.files import Location, destination, publish
 
 _PREFIX = "pred_"
 
@@ -38,7 +37,7 @@ def predict(
     listing = Listing.read(manifest)
     subject = open_subject(model, FileOptions(scaling, size, channels, output), store)
     listing, pixels, places = listing.decoded(subject.size)
-    columns = {name: listing.column("", name) for name in listing.catalogue.columns}
+    columns = listing.columns()
     labels = numbered("label", pa.array(filter(None, columns.get("label", [])), pa.string()))[1]
     order = subject.classes(classes, labels)
     scores = subject.scores(pixels)[places]

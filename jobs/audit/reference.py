@@ -1,15 +1,13 @@
 """A reference population, scored again on the audit's images to set its thresholds."""
 
 import os
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from detectors.arrays import Floats, Indices
 from detectors.images import Images
@@ -19,11 +17,17 @@ from jobs.audit.findings import Judgement
 from jobs.audit.levels import Findings, all_levels
 from jobs.audit.naming import places_among
 from jobs.audit.sample import Sample
-from jobs.audit.stored import Row, StoredReader, StoredSweep
+from jobs.audit.stored import StoredReader
 from jobs.predictions.findings import Interval
 from pipeline.errors import InputError
+from pipeline.models.blueprint import Blueprint
+from pipeline.models.stored_model import StoredModel
+from pipeline.progress import progress
 from pipeline.store.plans import UNBIASED
-from pipeline.store.shards import Tensors
+from pipeline.store.store import SweepFolder
+from pipeline.store.zoo import Zoo
+
+Row = dict[str, Any]  # of the table `models`
 
 FALSE_POSITIVE_RATE = 0.05
 FEWEST_MODELS = models_needed(FALSE_POSITIVE_RATE)
@@ -41,14 +45,17 @@ def sets_thresholds(row: Row) -> bool:
     return (row["severity"], row["partition"]) == (UNBIASED, "train")
 
 
-def chosen_models(sweep: StoredSweep, most: int, audited: str) -> list[Row]:
+def chosen_models(zoo: Zoo, folder: SweepFolder, most: int, audited: str) -> list[Row]:
     """At most so many unbiased ones of each half, and as many biased ones of the second."""
-    sound = [row for row in sweep.rows() if row["status"] == "ok" and row["model_id"] != audited]
+    rows = zoo.metadata(["model_id", "family", "severity", "partition", "replicate", "status"])
+    sound = [
+        row for row in rows.to_pylist() if row["status"] == "ok" and row["model_id"] != audited
+    ]
     sound.sort(key=lambda row: row["replicate"])  # so that the families take turns
     second = [row for row in sound if row["partition"] == "test"]
     even = {
         cohort.family.name
-        for plan in sweep.folder.plans()
+        for plan in folder.plans()
         for cohort in plan.cohorts
         if cohort.family.is_even
     }
@@ -57,37 +64,34 @@ def chosen_models(sweep: StoredSweep, most: int, audited: str) -> list[Row]:
     return list(filter(sets_thresholds, sound))[:most] + unbiased[:most] + biased[:most]
 
 
-def reference_images(sweep: StoredSweep, comparison: Comparison) -> Images:
+def reference_images(blueprint: Blueprint, comparison: Comparison) -> Images:
     """The same images and resamples, with the labels numbered as the sweep's classes."""
     images = comparison.images
     used, places = np.unique(images.labels, return_inverse=True)
     names = [comparison.classes[label] for label in used]
-    own = places_among(names, sweep.blueprint.classes)
+    own = places_among(names, blueprint.classes)
     return replace(images, labels=own[places])
 
 
-def score_models(
-    sweep: StoredSweep, rows: list[Row], sample: Sample, comparison: Comparison, neighbours: int
-) -> list[Scored]:
+def score_models(zoo: Zoo, sample: Sample, comparison: Comparison, neighbours: int) -> list[Scored]:
     """Without the models that these images leave with constant or overflowing values."""
-    images = reference_images(sweep, comparison)
-    pixels = sample.pixels_at(sweep.blueprint.image[:2], comparison.sampled)
-    reader, interval = StoredReader(sweep.blueprint, pixels), 0.5 if sys.stderr.isatty() else 15
+    blueprint = zoo.blueprint()
+    images = reference_images(blueprint, comparison)
+    reader = StoredReader(blueprint, sample.pixels_at(blueprint.image[:2], comparison.sampled))
 
-    def score(model: tuple[Row, Tensors]) -> Scored | None:
+    def score(model: StoredModel) -> Scored | None:
         try:
-            return Scored(model[0], all_levels(reader(model[1]), images, neighbours))
+            return Scored(model.metadata, all_levels(reader(model.weights), images, neighbours))
         except InputError:
             return None
 
     def outcomes() -> Iterator[Scored | None]:
-        models = sweep.weights(rows)
+        models = iter(zoo)
         with ThreadPoolExecutor(_THREADS) as threads:
             while some := list(islice(models, 4 * _THREADS)):
                 yield from threads.map(score, some)
 
-    bar = tqdm(outcomes(), "reference", len(rows), unit=" models", mininterval=interval, delay=1)
-    return [scored for scored in bar if scored]
+    return list(filter(None, progress("reference", "models", outcomes(), len(zoo))))
 
 
 def judged(findings: Findings, models: list[Scored]) -> tuple[list[Judgement], Judgement]:

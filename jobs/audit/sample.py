@@ -1,4 +1,4 @@
-"""The images that a manifest lists."""
+"""The labelled images that an audit compares."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,56 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from detectors.arrays import Indices
+from jobs.audit.listing import Listing, Size
 from jobs.audit.naming import Names, name_list, numbered
 from jobs.audit.readings import Pixels
 from jobs.predictions.names import find, key
 from jobs.predictions.rows import group_name
-from pipeline.data.catalogue import Catalogue, LeftOut, tally
-from pipeline.data.image_cache import decode_all
-from pipeline.data.manifest import read_manifest
-from pipeline.errors import InputError
-
-Size = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Listing:
-    """Some of a manifest's rows, and why the others are not among them."""
-
-    path: Path
-    catalogue: Catalogue
-    rows: list[int]
-    left_out: tuple[LeftOut, ...]
-
-    @classmethod
-    def read(cls, path: Path) -> "Listing":
-        catalogue = read_manifest(path)
-        return cls(path, catalogue, list(range(len(catalogue.files))), catalogue.left_out)
-
-    @property
-    def files(self) -> list[str]:
-        return [self.catalogue.files[row] for row in self.rows]
-
-    def column(self, option: str, name: str) -> list[str]:
-        values = self.catalogue.column(option, name)
-        return [values[row] for row in self.rows]
-
-    def without(self, reason: str, details: Sequence[str | None]) -> "Listing":
-        """Leaves out each row that has a detail."""
-        pairs = list(zip(self.rows, details, strict=True))
-        gone = [LeftOut(self.catalogue.files[r], reason, d) for r, d in pairs if d is not None]
-        left_out = (*self.left_out, *gone)
-        if len(gone) == len(pairs):
-            example = f", such as {gone[0].file}: {gone[0].detail or 'blank'}" if gone else ""
-            raise InputError(f"no image of {self.path} can be used ({tally(left_out)}{example}).")
-        return replace(self, rows=[r for r, detail in pairs if detail is None], left_out=left_out)
-
-    def decoded(self, size: Size) -> tuple["Listing", Pixels, Indices]:
-        """The readable rows, their distinct images, and each row's place among those."""
-        decoded = decode_all(self.catalogue.folder, self.files, size)
-        reasons = [outcome if isinstance(outcome, str) else None for outcome in decoded.outcomes]
-        places = np.array([outcome for outcome in decoded.outcomes if isinstance(outcome, int)])
-        return self.without("unreadable", reasons), decoded.pixels, places
+from pipeline.data.catalogue import tally
 
 
 @dataclass(frozen=True)

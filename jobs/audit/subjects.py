@@ -1,6 +1,5 @@
 """The model under audit, stored or from a file, behind one interface."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -12,12 +11,12 @@ from jobs.audit.findings import Setup
 from jobs.audit.naming import Names, class_order, name_list
 from jobs.audit.readings import Pixels, Readings, Values, check_finite
 from pipeline.errors import InputError
+from pipeline.files import Location
 from pipeline.models.graph import find_convolutions, find_embedding
 from pipeline.models.model_file import ModelFile, probabilities
 from pipeline.models.scaling import SCALINGS
 from pipeline.store.store import Store
-
-Location = str | os.PathLike[str]
+from pipeline.store.zoo import zoo_of
 
 _MODEL_ID = re.compile(r"m[0-9a-f]{16}")
 
@@ -83,32 +82,36 @@ class FileSubject:
 
 class StoredSubject:
     def __init__(self, model_id: str, store: Store) -> None:
-        from jobs.audit.stored import find_model  # loads Flax
-
-        self.sweep, self.row = find_model(store, model_id)
-        self.size = self.sweep.blueprint.image[:2]
-        ((_, self.tensors),) = self.sweep.weights([self.row])
+        zoo = zoo_of(store, store.sweeps())
+        if model_id not in zoo.ids:
+            raise InputError(
+                f"{store.files} has no model {model_id}. To list some: "
+                "biaszoo query 'select model_id, sweep, family from models limit 20'"
+            )
+        self.model = zoo.model(model_id)
+        self.sweep = store.sweep(self.model.metadata["sweep"])
+        self.size = self.model.image_shape[:2]
 
     def scores(self, pixels: Pixels) -> Values:
         return self.readings(pixels).scores
 
     def readings(self, pixels: Pixels) -> Readings:
-        from jobs.audit.stored import StoredReader
+        from jobs.audit.stored import StoredReader  # loads Flax
 
-        readings = StoredReader(self.sweep.blueprint, pixels)(self.tensors)
-        check_finite(readings.scores, f"the outputs of {self.row['model_id']}")
+        readings = StoredReader(self.model.blueprint, pixels)(self.model.weights)
+        check_finite(readings.scores, f"the outputs of {self.model.id}")
         return readings._replace(scores=softmax(readings.scores, axis=1))
 
     def classes(self, stated: Names | None, labels: Sequence[str]) -> list[str]:
-        own = self.sweep.blueprint.classes
+        own = self.model.classes
         return class_order(stated or own, labels, len(own))
 
     def setup(self, classes: list[str]) -> Setup:
-        blueprint = self.sweep.blueprint
+        blueprint = self.model.blueprint
         convolutions = (name for name in blueprint.shapes if name.startswith("conv"))
         return Setup(
-            name=self.row["model_id"],
-            format=f"stored in the sweep {self.sweep.folder.name}",
+            name=self.model.id,
+            format=f"stored in the sweep {self.sweep.name}",
             size=self.size,
             channels="grey" if blueprint.image[2] == 1 else "rgb",
             scaling=f"unit ({SCALINGS['unit'].meaning})",

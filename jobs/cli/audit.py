@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import biaszoo
-from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, given, print_json
 from jobs.cli.left_out import left_out_text
 
 _FAULTS = ("unreadable", "duplicate")
@@ -72,18 +72,12 @@ def _size(text: str) -> tuple[int, int]:
     return int(height), int(width or height)
 
 
-def _given(arguments: Arguments, *others: str) -> dict[str, Any]:
-    """So that the defaults are the Python functions' own."""
-    options = vars(arguments).items()
-    return {name: v for name, v in options if v is not None and name not in ("command", *others)}
-
-
 def _audit(arguments: Arguments) -> int:
     """Test one model for bias, on labelled images."""
     from jobs.reports.audit_sections import audit_sections
     from jobs.reports.sections import as_text
 
-    found = biaszoo.audit(**_given(arguments, "json", "fail_on_bias", "fail_unless_within"))
+    found = biaszoo.audit(**given(arguments, "fail_on_bias", "fail_unless_within"))
     if arguments.json:
         print_json(found.to_dict())
     else:
@@ -97,4 +91,4 @@ def _audit(arguments: Arguments) -> int:
 
 def _predict(arguments: Arguments) -> None:
     """Write a model's scores as a table, which `fairness` and `mitigate` read."""
-    print(biaszoo.predict(**_given(arguments)))
+    print(biaszoo.predict(**given(arguments)))

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import biaszoo
 from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
-from jobs.cli.sweeps import add_sweep_arguments, add_worker_options, overrides_of
+from jobs.cli.sweeps import add_sweep_arguments, add_worker_options, sweep_options
 from jobs.reports.text import aligned
 
 
@@ -31,15 +31,7 @@ def add_commands(commands: Commands) -> None:
 
 def _submit(arguments: Arguments) -> int:
     """Run a sweep as a Ray job that outlives the terminal. Submitting again resumes."""
-    job = biaszoo.submit(
-        arguments.sweep,
-        address=arguments.address,
-        overrides=overrides_of(arguments),
-        store=arguments.store,
-        workers=arguments.workers,
-        device=arguments.device,
-        checkpoint_every=arguments.checkpoint_every,
-    )
+    job = biaszoo.submit(**sweep_options(arguments))
     follow = f"ray job logs {job.id} --follow --address {job.address}"
     stop = f"ray job stop {job.id} --address {job.address}"
     if arguments.json:

@@ -26,6 +26,12 @@ def add_command(
     return parser
 
 
+def given(arguments: Arguments, *but: str) -> dict[str, Any]:
+    """The options that were typed, as keywords, so that the defaults are the Python function's."""
+    left = ("command", "json", *but)
+    return {name: v for name, v in vars(arguments).items() if v is not None and name not in left}
+
+
 def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 

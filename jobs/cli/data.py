@@ -2,8 +2,9 @@
 
 from dataclasses import asdict
 
+import biaszoo
 from jobs.cli.audit import add_file_options
-from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, given, print_json
 from jobs.cli.left_out import left_out_text
 from jobs.reports.text import aligned
 
@@ -48,10 +49,7 @@ def add_commands(commands: Commands) -> None:
 
 def _label(arguments: Arguments) -> None:
     """Label images with a pretrained classifier, and write a manifest marked model-labelled."""
-    from jobs.label import label
-
-    options = {k: v for k, v in vars(arguments).items() if k not in ("command", "json")}
-    done = label(**options | {"classes": arguments.classes.split(",")})
+    done = biaszoo.label(**given(arguments))
     if arguments.json:
         print_json(asdict(done))
         return
@@ -63,16 +61,7 @@ def _label(arguments: Arguments) -> None:
 
 def _align(arguments: Arguments) -> None:
     """Find the face in each photograph, align it on five landmarks and crop it."""
-    from jobs.align import align
-
-    done = align(
-        arguments.folder,
-        model=arguments.model,
-        to=arguments.to,
-        size=arguments.size,
-        confidence=arguments.confidence,
-        largest=arguments.largest,
-    )
+    done = biaszoo.align(**given(arguments))
     if arguments.json:
         print_json(asdict(done))
         return

@@ -1,14 +1,11 @@
 """The commands that take models out of a store and into it: export and import."""
 
 from dataclasses import asdict
-from typing import Any
 
 import biaszoo
-from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, given, print_json
 from jobs.cli.left_out import left_out_text
 from jobs.reports.text import aligned
-
-_NOT_PASSED = ("command", "json")
 
 
 def add_commands(commands: Commands) -> None:
@@ -53,20 +50,15 @@ def add_commands(commands: Commands) -> None:
     add_json_option(parser)
 
 
-def _options(arguments: Arguments) -> dict[str, Any]:
-    """They have the names of the function's parameters."""
-    return {name: value for name, value in vars(arguments).items() if name not in _NOT_PASSED}
-
-
 def _export(arguments: Arguments) -> None:
     """Write stored models as npz, safetensors or ONNX."""
-    done = biaszoo.export(**_options(arguments))
+    done = biaszoo.export(**given(arguments))
     print(f"Wrote {done.models:,} model{'s' * (done.models > 1)} to {done.path}")
 
 
 def _import(arguments: Arguments) -> None:
     """Store other people's models as a sweep, and run level 4 on them."""
-    done = biaszoo.import_models(**_options(arguments))
+    done = biaszoo.import_models(**given(arguments))
     if arguments.json:
         facts = {key: getattr(done, key) for key in ("sweep", "models", "families", "report")}
         print_json(facts | {"left_out": list(map(asdict, done.left_out))})

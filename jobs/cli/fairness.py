@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import biaszoo
-from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, given, print_json
 from pipeline.errors import InputError
 
 _TABLE = "a CSV, TSV, Parquet or xlsx file"
@@ -87,16 +87,13 @@ def _add_reading_command(commands: Commands, name: str, command: Any) -> argpars
 
 
 def _options(arguments: Arguments) -> dict[str, Any]:
-    """Those that were given, so that the defaults are the Python functions' own."""
-    options = {name: value for name, value in vars(arguments).items() if value is not None}
-    del options["command"], options["json"]
-    options["merge"] = {}
+    merge: dict[str, list[str]] = {}
     for rule in arguments.merge or ():
         name, _, parts = rule.partition("=")
         if not (name.strip() and parts):
             raise InputError(f"--merge takes a name and its parts, as in others=a,b, not {rule!r}.")
-        options["merge"].setdefault(name.strip(), []).extend(parts.split(","))
-    return options
+        merge.setdefault(name.strip(), []).extend(parts.split(","))
+    return given(arguments) | {"merge": merge}
 
 
 def _fairness(arguments: Arguments) -> None:

@@ -7,6 +7,7 @@ import sys
 
 import biaszoo
 from jobs.cli import audit, cluster, data, exchange, fairness, stores, sweeps
+from jobs.execution.failures import WorkFailed
 from pipeline.errors import InputError
 
 
@@ -32,9 +33,9 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (InputError, OSError) as error:
+    except (InputError, OSError, WorkFailed) as error:
         print(f"biaszoo: {error}", file=sys.stderr)
-        return 2
+        return 1 if isinstance(error, WorkFailed) else 2
     except KeyboardInterrupt:
         print(
             "biaszoo: stopped. Finished work is kept, and the same command resumes.",

@@ -4,7 +4,7 @@ import sys
 from dataclasses import asdict
 
 import biaszoo
-from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, given, print_json
 from jobs.reports.text import aligned
 from pipeline.errors import InputError
 
@@ -34,8 +34,7 @@ def _status(arguments: Arguments) -> None:
 
 def _report(arguments: Arguments) -> None:
     """Write a stored sweep's report to a file."""
-    where = {"store": arguments.store, "address": arguments.address}
-    print(biaszoo.report(arguments.name, to=arguments.to, **where))
+    print(biaszoo.report(**given(arguments)))
 
 
 def _query(arguments: Arguments) -> None:

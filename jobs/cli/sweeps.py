@@ -1,14 +1,12 @@
 """The commands that take a sweep file: run and plan."""
 
 import argparse
-import sys
 from dataclasses import asdict
 from typing import Any
 
 import biaszoo
-from jobs.cli.command import Arguments, Commands, add_command, add_json_option, print_json
+from jobs.cli.command import Arguments, Commands, add_command, add_json_option, given, print_json
 from jobs.cli.left_out import left_out_text
-from jobs.execution.failures import WorkFailed
 from jobs.execution.options import CHECKPOINT_SECONDS, DEVICES
 from jobs.reports.text import aligned, duration
 from pipeline.errors import InputError
@@ -58,7 +56,7 @@ def add_worker_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def overrides_of(arguments: Arguments) -> dict[str, Any]:
+def sweep_options(arguments: Arguments) -> dict[str, Any]:
     from jobs.sweep.typed import parse_yaml
 
     overrides = {}
@@ -68,37 +66,22 @@ def overrides_of(arguments: Arguments) -> dict[str, Any]:
             raise InputError(f"--set {setting}: write KEY=VALUE, as in training.epochs=3.")
         is_nested = value.lstrip().startswith(("[", "{", "'", '"'))
         overrides[key.strip()] = parse_yaml(value, f"--set {key}") if is_nested else value
-    return overrides
+    return given(arguments, "set", "wait") | {"overrides": overrides}
 
 
-def _run(arguments: Arguments) -> int:
+def _run(arguments: Arguments) -> None:
     """Train a sweep's missing models, evaluate them and write the report."""
-    try:
-        done = biaszoo.run(
-            arguments.sweep,
-            overrides=overrides_of(arguments),
-            store=arguments.store,
-            address=arguments.address,
-            in_process=arguments.in_process,
-            workers=arguments.workers,
-            device=arguments.device,
-            checkpoint_every=arguments.checkpoint_every,
-            images=arguments.images,
-        )
-    except WorkFailed as error:
-        print(f"biaszoo: {error}", file=sys.stderr)
-        return 1
+    done = biaszoo.run(**sweep_options(arguments))
     if arguments.json:
         print_json({"trained": done.trained, "reused": done.reused, "report": done.report})
     else:
         print(f"{done.summary}\n\nTrained {done.trained:,} models and reused {done.reused:,}.")
         print(f"Report: {done.report}")
-    return 0
 
 
 def _plan(arguments: Arguments) -> None:
     """Check a sweep and show its images, models, disk and time. Trains nothing."""
-    plan = biaszoo.plan(arguments.sweep, overrides=overrides_of(arguments), store=arguments.store)
+    plan = biaszoo.plan(**sweep_options(arguments))
     if arguments.json:
         print_json(asdict(plan))
         return

@@ -8,10 +8,11 @@ from jobs.evaluation.tables import Roster, Source, Tables, distinct
 POPULATION = Source("population")
 
 
-def take_census(roster: Roster, tables: Tables) -> None:
+def take_census(roster: Roster, tables: Tables, tested: bool = True) -> None:
+    """Only models that were `tested` on images are known to have collapsed or not."""
     for severity in distinct(roster.severity):
         models = roster[roster.severity == severity]
-        for status in ("ok", "collapsed", "diverged"):
+        for status in ("ok", "collapsed", "diverged") if tested else ("ok", "diverged"):
             count = Estimate(int((models.status == status).sum()), None, None, len(models))
             tables.add_result(POPULATION, severity, status, count)
         if len(accuracies := models.accuracy[(models.status == "ok") & ~np.isnan(models.accuracy)]):

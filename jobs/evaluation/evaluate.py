@@ -1,6 +1,5 @@
 """Brings a sweep's findings up to date with its models."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
@@ -11,7 +10,7 @@ from jobs.evaluation.statistics import METHOD, StatisticFiles
 from jobs.sweep.evaluation import Evaluation
 from jobs.sweep.experiment import Experiment, digest
 from pipeline.store.plans import Cohort, Shard
-from pipeline.store.store import SweepFolder
+from pipeline.store.store import SweepFolder, as_stored
 
 if TYPE_CHECKING:
     from jobs.evaluation.weight_fits import Task
@@ -35,7 +34,7 @@ def findings_inputs(
         "detectors": detectors,
         "evaluation": asdict(evaluation),
     }
-    return dict(json.loads(json.dumps(inputs | others)))
+    return as_stored(inputs | others)
 
 
 def evaluate(

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tqdm import tqdm
-
 from jobs.evaluation.census import take_census
 from jobs.evaluation.contests import contests
 from jobs.evaluation.evaluate import findings_inputs
@@ -12,6 +10,7 @@ from jobs.evaluation.tables import Roster, Tables
 from jobs.evaluation.weight_fits import Task
 from jobs.evaluation.weight_study import study_weights
 from jobs.sweep.evaluation import Evaluation
+from pipeline.progress import progress
 from pipeline.store.store import SweepFolder
 
 
@@ -23,14 +22,14 @@ def evaluate_imported(folder: SweepFolder, evaluation: Evaluation, seed: int) ->
         return
     folder.clear_findings()
     roster, tables = Roster.read(folder, shards), Tables(folder.name)
-    take_census(roster, tables)
+    take_census(roster, tables, tested=False)
     if possible := contests(roster):
         study_weights(possible, evaluation, seed, None, folder, _run_here, tables)
     folder.publish_findings(tables.contents(), inputs)
 
 
 def _run_here(tasks: Iterable[Task], name: str, models: int) -> Iterator[Any]:
-    with tqdm(desc=name, total=models, unit=" models", delay=1) as bar:
+    with progress(name, "models", total=models) as bar:
         for task, count in tasks:
             yield task()
             bar.update(count)

@@ -1,13 +1,12 @@
 """The paper's section 9: levels 2 and 3 on many small samples of the evaluation images."""
 
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from detectors.finding import Finding
 from detectors.images import Images
 from detectors.ranks import rank_tests
-from detectors.space import VARIANTS, first_twins, neighbour_log_odds
+from detectors.space import VARIANTS, neighbour_log_odds
 from jobs.evaluation.scorer import Reading
 from pipeline.data.sampler import apportion
 
@@ -42,5 +41,4 @@ def _log_odds(reading: Reading, rows: NDArray[np.int32]) -> NDArray[np.float32]:
     """A point's neighbours are among the sample alone."""
     points, labels = reading.embeddings[rows], reading.scorer.images.labels[rows]
     neighbours = min(reading.scorer.evaluation.neighbours, len(rows) - 1)
-    log_odds = neighbour_log_odds(jnp.asarray(points), jnp.asarray(labels), neighbours)
-    return log_odds[:, first_twins(points, labels)]
+    return neighbour_log_odds(points, labels, neighbours)

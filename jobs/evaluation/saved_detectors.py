@@ -13,7 +13,7 @@ from detectors.weights import Design, WeightDetector
 from jobs.evaluation.weight_windows import filters_of, is_read
 from pipeline.errors import InputError
 from pipeline.store.orbax_trees import is_whole, read_tree, tree_bytes
-from pipeline.store.shards import open_parquet, tensor_shapes
+from pipeline.store.shards import read_shapes
 from pipeline.store.store import Store, SweepFolder
 
 _FOLDER = "detectors"
@@ -64,8 +64,7 @@ class SavedDetector:
         return read_detector(content).probabilities(filters_of(arrays))
 
     def _check(self, arrays: dict[str, NDArray[Any]]) -> None:
-        with self.folder.reading(min(self.folder.receipts())) as file:
-            shapes = tensor_shapes(open_parquet(file).schema_arrow)
+        shapes = self.folder.read_part(min(self.folder.receipts()), read_shapes)
         for name in sorted(filter(is_read, {*shapes, *arrays})):
             wanted = ("models", *shapes[name]) if name in shapes else "absent"
             found = ("models", *arrays[name].shape[1:]) if name in arrays else "absent"

@@ -14,7 +14,7 @@ from detectors.activation import activation_findings, peak_activations
 from detectors.finding import Finding
 from detectors.images import Images
 from detectors.output import output_findings
-from detectors.space import Neighbourhoods, first_twins, neighbourhoods, space_findings
+from detectors.space import Neighbourhoods, neighbourhoods, space_findings
 from detectors.spread import spread_finding
 from jobs.evaluation.design import evaluation_rows
 from jobs.sweep.experiment import Experiment
@@ -93,18 +93,9 @@ class Reading:
         return found
 
     def space(self, neighbours: int) -> dict[str, Finding]:
-        log_odds = self._neighbourhoods.log_odds(neighbours)
-        if np.isnan(log_odds).any():
-            return {}
-        return space_findings(log_odds[:, self._twins], self.scorer.images)
+        return space_findings(self._neighbourhoods.log_odds(neighbours), self.scorer.images)
 
     @cached_property
     def _neighbourhoods(self) -> Neighbourhoods:
-        points, labels = map(
-            jnp.asarray, (self.embeddings[self.scorer.own], self.scorer.images.labels)
-        )
+        points, labels = self.embeddings[self.scorer.own], self.scorer.images.labels
         return neighbourhoods(points, labels, self.scorer.evaluation.most_neighbours)
-
-    @cached_property
-    def _twins(self) -> NDArray[np.intp]:
-        return first_twins(self.embeddings[self.scorer.own], self.scorer.images.labels)

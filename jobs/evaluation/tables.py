@@ -32,10 +32,8 @@ class Roster:
 
     @classmethod
     def read(cls, folder: SweepFolder, shards: list[Shard]) -> "Roster":
-        parts, columns = [], [field.name for field in fields(cls)][:-1]
-        for shard in shards:
-            with folder.reading(shard.name) as file:
-                parts.append(open_parquet(file).read(columns))
+        columns = [field.name for field in fields(cls)][:-1]
+        parts = [folder.read_part(s.name, lambda f: open_parquet(f).read(columns)) for s in shards]
         table = pa.concat_tables(parts)
         names = np.array([shard.name for shard in shards], object).repeat(list(map(len, parts)))
         return cls(**{name: table[name].to_numpy() for name in columns}, shard=names)

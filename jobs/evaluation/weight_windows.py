@@ -16,7 +16,7 @@ from jobs.evaluation.tables import Roster, distinct
 from jobs.sweep.experiment import seed_of
 from pipeline.models.networks import Network, initial_variables
 from pipeline.models.tensors import flattened, is_filter_bank
-from pipeline.store.shards import open_parquet, read_tensors, tensor_shapes
+from pipeline.store.shards import open_parquet, read_shapes, read_tensors
 from pipeline.store.store import SweepFolder
 from pipeline.training.trainer import seed_keys
 
@@ -74,8 +74,7 @@ def opened(window: Window) -> Filters:
 class Windows:
     def __init__(self, folder: SweepFolder, shard: str, untrained: Untrained | None) -> None:
         """`shard` is any of the sweep's. Only a sweep trained here knows its `untrained` models."""
-        with folder.reading(shard) as file:
-            shapes = tensor_shapes(open_parquet(file).schema_arrow)
+        shapes = folder.read_part(shard, read_shapes)
         self._shapes = {name: shape for name, shape in shapes.items() if is_read(name)}
         self._folder, self.untrained = folder, untrained
         self._last: tuple[list[str], Filters] | None = None
@@ -101,10 +100,13 @@ class Windows:
         window = filters_of(
             {n: np.empty((len(models), *s), np.float16) for n, s in self._shapes.items()}
         )
+
+        def read(file: Any) -> tuple[NDArray[np.intp], Filters]:
+            ids = open_parquet(file).read(["model_id"])[0].to_pylist()
+            return models.places(ids), filters_of(read_tensors(file, self._shapes))
+
         for shard in distinct(models.shard):
-            with self._folder.reading(shard) as file:
-                places = models.places(open_parquet(file).read(["model_id"])[0].to_pylist())
-                found = filters_of(read_tensors(file, self._shapes))
+            places, found = self._folder.read_part(shard, read)
             for whole, part in zip(*map(jax.tree.leaves, (window, found)), strict=True):
                 whole[places[places >= 0]] = part[places >= 0]
         return window

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from jobs.exchange.array_files import Streamed, write_npz, write_safetensors
-from jobs.exchange.progress import progress
 from pipeline.errors import InputError
 from pipeline.models.blueprint import model_bytes
 from pipeline.models.stored_model import StoredModel
 from pipeline.models.torch_layout import Floats, state_dict, torch_layout
+from pipeline.progress import progress
 from pipeline.store.zoo import Zoo, open_store
 
 FORMATS = ("npz", "safetensors", "onnx")
@@ -66,7 +66,7 @@ def export(
             _stacked_safetensors(zoo, drafts / path.name)
         else:
             write = _onnx if form == "onnx" else _safetensors
-            for model in progress(zoo, "exporting", "models"):
+            for model in progress("exporting", "models", zoo):
                 write(model, drafts / (path.name if is_file else f"{model.id}.{form}"))
         for draft in list(drafts.iterdir()):
             draft.replace(folder / draft.name)
@@ -107,7 +107,7 @@ def _check_room(folder: Path, size: int) -> None:
 
 
 def _parts(zoo: Zoo, tensor: str, arranged: Callable[[Floats], Floats]) -> Iterator[Floats]:
-    for chunk in progress(list(zoo.chunks(tensor)), tensor, "parts"):
+    for chunk in progress(tensor, "parts", list(zoo.chunks(tensor))):
         yield arranged(chunk.weights(tensor)[tensor])
 
 

@@ -1,13 +1,11 @@
 """Other people's populations, stored as a sweep that has no images."""
 
-import json
 import os
 import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +14,7 @@ import numpy as np
 import biaszoo
 from jobs.exchange.arrivals import Arrival, Arrivals
 from jobs.exchange.listing import listed
-from jobs.exchange.progress import progress
-from jobs.reports.report import report_page
+from jobs.reports.report import reported
 from jobs.reports.summary import Summary
 from jobs.sweep.experiment import digest
 from jobs.sweep.spec import Sweep, check_sweep
@@ -26,13 +23,12 @@ from pipeline.data.catalogue import LeftOut
 from pipeline.errors import InputError
 from pipeline.files import cache_folder
 from pipeline.models.blueprint import Blueprint
-from pipeline.store.plans import Cohort, Family, Plan
+from pipeline.progress import progress
+from pipeline.store.plans import Cohort, Family, Plan, largest_shard
 from pipeline.store.shards import shard_bytes
-from pipeline.store.store import REPORT, Store, SweepFolder
+from pipeline.store.store import Store, SweepFolder, as_stored
 
 _USUAL_SIDES = {"mnist-cnn": 28, "face-cnn": 120, "face-resnet": 120, "emotion-cnn": 128}
-_SHARD_BYTES = 2**25
-_SHARD_MODELS = 256
 
 Row = dict[str, Any]
 
@@ -74,13 +70,13 @@ def import_models(
     sweep = _sweep(name=name, seed=seed, model=model, evaluation=evaluation or {})
     arrivals = Arrivals(folder, sweep, _sides(sweep, image), skip_unusable)
     entries, unlisted = listed(folder, Path(labels) if labels else None, unbiased, seed)
-    if (frozen := location.sweep(sweep.name).frozen()) and not frozen["recipe"].get("imported"):
+    if (recipe := location.sweep(sweep.name).recipe()) and "imported" not in recipe:
         raise _taken(sweep.name)
 
     # Nothing reaches the store until every file has been read.
     cache_folder("import").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache_folder("import")) as stage:
-        rows, size = _staged(arrivals.read(progress(entries, "reading", "models")), Path(stage))
+        rows, size = _staged(arrivals.read(progress("reading", "models", entries)), Path(stage))
         if not arrivals.blueprint:
             first = arrivals.left_out[0]
             raise InputError(f"no file can be imported. The first is {first.file}: {first.detail}.")
@@ -120,8 +116,7 @@ def _staged(arrivals: Iterator[Arrival], stage: Path) -> tuple[list[Row], int]:
     rows: list[Row] = []
     size = 0
     for first in arrivals:
-        model_bytes = sum(tensor.nbytes for tensor in first.tensors.values())
-        size = max(1, min(_SHARD_MODELS, _SHARD_BYTES // model_bytes))
+        size = largest_shard(sum(tensor.nbytes for tensor in first.tensors.values()))
         models = [first, *(model for _, model in zip(range(size - 1), arrivals, strict=False))]
         tensors = {name: np.stack([m.tensors[name] for m in models]) for name in first.tensors}
         own = [model.row for model in models]
@@ -151,16 +146,14 @@ def _recipe(sweep: Sweep, blueprint: Blueprint, rows: list[Row]) -> dict[str, An
         "data": {"image": blueprint.image, "classes": blueprint.classes, "groups": _groups(rows)},
         "model": {"name": sweep.architecture_name, **asdict(sweep.architecture)},
     }
-    return dict(json.loads(json.dumps(recipe)))
+    return as_stored(recipe)
 
 
 def _publish(stored: SweepFolder, recipe: dict[str, Any], plan: Plan, stage: Path) -> None:
     """Only what is missing, so that the same import finishes an interrupted one."""
-    if not (frozen := stored.frozen()):
-        created = datetime.now(UTC).isoformat(timespec="seconds")
-        versions = {"biaszoo": biaszoo.__version__}
-        stored.freeze(recipe, {"created": created, "source": "import", "versions": versions})
-    elif frozen["recipe"] != recipe:
+    if not stored.frozen():
+        stored.freeze(recipe, {"source": "import", "versions": {"biaszoo": biaszoo.__version__}})
+    elif stored.recipe() != recipe:
         raise _taken(stored.name)
     if not stored.plans():
         stored.add_plan(plan)
@@ -176,10 +169,7 @@ def _evaluated(stored: SweepFolder, sweep: Sweep) -> Summary:
     from jobs.evaluation.imported import evaluate_imported  # loads JAX
 
     evaluate_imported(stored, sweep.evaluation, sweep.seed)
-    summary = Summary.read(stored)
-    if not stored.files.has(REPORT):
-        stored.files.publish(REPORT, report_page(summary))
-    return summary
+    return reported(stored)
 
 
 def _taken(name: str) -> InputError:

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from jobs.execution.failures import WorkerLost, WorkFailed, describe, traceback_of
 from jobs.execution.options import GRACE_SECONDS
 from pipeline.errors import InputError
+from pipeline.progress import progress
 
 if TYPE_CHECKING:
     from jobs.execution.bench import Bench
@@ -27,7 +28,12 @@ _MOST_ERRORS = 3
 _MOST_LOSSES = 6  # more, since a machine that is taken away is no fault of its unit
 _HOPELESS = 8  # units that fail for good, in a row
 _TICK_SECONDS = 0.2
-_BAR = "{desc}: |{bar}| {n:,.0f}/{total:,} models, {rate_noinv_fmt}, {remaining} left"
+_BAR: dict[str, Any] = {
+    "bar_format": "{desc}: |{bar}| {n:,.0f}/{total:,} models, {rate_noinv_fmt}, {remaining} left",
+    "smoothing": 0.1,
+    "miniters": 0,
+    "delay": 0,
+}
 
 
 def usable_cores() -> list[int]:
@@ -95,15 +101,7 @@ class Workers:
         attribute `name`, if they have one.
         """
         self._last, before = _Dispatch(self._crew, units, task), self._crew.progress()
-        with tqdm(
-            desc=task,
-            total=models,
-            unit=" models",
-            bar_format=_BAR,
-            smoothing=0.1,
-            miniters=0,
-            mininterval=0.5 if sys.stderr.isatty() else 15,  # a log keeps every line
-        ) as bar:
+        with progress(task, "models", total=models, **_BAR) as bar:
 
             def show() -> None:
                 if (gain := min(self._crew.progress() - before, models) - bar.n) > 0:

@@ -8,16 +8,15 @@ import pyarrow as pa
 
 from jobs.predictions.fitted import Fitted
 from jobs.predictions.names import key
-from jobs.predictions.outputs import Destination, destination
 from jobs.predictions.rows import RowReader, Source, batches_of, path_of
 from jobs.reports.table_files import SUFFIXES, table_file
-from pipeline.files import publish
+from pipeline.files import Location, destination, publish
 
 COLUMN = "prediction"
 
 
 def apply_mitigation(
-    fit: Destination, table: Source, *, to: Destination | None = None
+    fit: Location, table: Source, *, to: Location | None = None
 ) -> pa.Table | Path:
     """The table's rows and columns, and the corrected class in a last column, `prediction`.
 

@@ -11,11 +11,10 @@ from detectors.rates import RATES, Tally, resample
 from jobs.predictions.findings import Fairness
 from jobs.predictions.measures import named_rates, overall_accuracy
 from jobs.predictions.names import find, listed
-from jobs.predictions.outputs import Destination, destination
 from jobs.predictions.rows import Source, path_of
 from jobs.predictions.table import Columns, Predictions, read_predictions
 from pipeline.errors import InputError
-from pipeline.files import publish
+from pipeline.files import Location, destination, publish
 
 _ALPHA = 0.05
 
@@ -34,7 +33,7 @@ def fairness(
     drop_missing: bool = False,
     method: str = "adjusted",
     reference: str | None = None,
-    report: Destination | None = None,
+    report: Location | None = None,
 ) -> Fairness:
     """Rates, gaps and the causal test for a table of predictions: a file or a DataFrame.
 

@@ -11,11 +11,10 @@ from jobs.predictions.findings import Change, Interval, Mitigation, Point, Rates
 from jobs.predictions.fitting import MAX_COST, Aim, with_names
 from jobs.predictions.measures import named_rates, overall_accuracy
 from jobs.predictions.names import listed
-from jobs.predictions.outputs import Destination, destination
 from jobs.predictions.rows import Source, path_of
 from jobs.predictions.table import Columns, Predictions, read_predictions
 from pipeline.errors import InputError
-from pipeline.files import publish
+from pipeline.files import Location, destination, publish
 
 _FEW_ROWS = 30
 
@@ -26,7 +25,7 @@ def fit_mitigation(
     label: str,
     group: str | Sequence[str],
     scores: str | Sequence[str],
-    to: Destination | None = None,
+    to: Location | None = None,
     scale: str = "probability",
     positive: object = None,
     merge: Mapping[str, Sequence[object]] | None = None,
@@ -38,7 +37,7 @@ def fit_mitigation(
     max_cost: float = MAX_COST,
     held_out: float = 0.2,
     seed: int = 0,
-    report: Destination | None = None,
+    report: Location | None = None,
 ) -> Mitigation:
     """Fits a correction, writes it to the JSON file `to`, and gives its held-out figures.
 

@@ -1,34 +1,30 @@
 """An Arrow table as aligned text, CSV, JSON or Parquet."""
 
-import csv
-import io
 import json
 import math
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from jobs.reports.table_files import table_file
 from jobs.reports.text import aligned
 from pipeline.store.shards import parquet_bytes
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def table_bytes(table: pa.Table, form: str) -> bytes:
     if form == "parquet":
         return parquet_bytes(table)
     names = _unique(table.column_names)
-    columns = [map(_plain, column.to_pylist(maps_as_pydicts="lossy")) for column in table.columns]
-    rows = list(zip(*columns, strict=True))
+    if form == "csv":
+        flat = [_flat(column.combine_chunks()) for column in table.columns]
+        return table_file(iter([pa.record_batch(flat, names)]), ".csv")
+    rows = list(zip(*map(_values, table.columns), strict=True))
     if form == "json":
         objects = (json.dumps(dict(zip(names, row, strict=True)), default=str) for row in rows)
         return ("[" + ",\n ".join(objects) + "]\n").encode()
-    if form == "table":
-        return (aligned([names, *rows]) + "\n").encode()
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in [names, *rows])
-    return text.getvalue().encode()
+    return (aligned([names, *rows]) + "\n").encode()
 
 
 def _unique(names: list[str]) -> list[str]:
@@ -39,6 +35,10 @@ def _unique(names: list[str]) -> list[str]:
             name += "_"
         unique.append(name)
     return unique
+
+
+def _values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    return list(map(_plain, column.to_pylist(maps_as_pydicts="lossy")))
 
 
 def _plain(value: Any) -> Any:
@@ -52,13 +52,16 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, list) else value
 
 
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, dict | list):
+def _flat(column: pa.Array) -> pa.Array:
+    """Of a type that Arrow writes as text."""
+    if pa.types.is_floating(column.type):
+        return pc.if_else(pc.is_finite(column), column, None)
+    if pa.types.is_integer(column.type) or pa.types.is_string(column.type):
+        return column
+    return pa.array(map(_text, _values(column)), pa.string())
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, dict | list | bool):
         return json.dumps(value, default=str)
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS) and not _is_number(value):
-        return f"'{value}"  # or a spreadsheet would run it
-    return value
-
-
-def _is_number(text: str) -> bool:
-    return text[1:].replace(".", "", 1).isdecimal()
+    return None if value is None else str(value)

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from jobs.reports.summary import Summary
-from pipeline.files import publish
+from pipeline.files import destination, publish
 from pipeline.store.folders import Folder
-from pipeline.store.store import Store, store_location
+from pipeline.store.store import REPORT, Store, SweepFolder, store_location
 
 
 def report(
@@ -20,7 +20,7 @@ def report(
 
     With the `address` of a Ray job server, the store is read on that cluster's head.
     """
-    path = Path(to or f"{name}.html").expanduser().absolute()
+    path = destination(to or f"{name}.html", (".html",)).absolute()
     if address:
         from jobs.cluster.head_report import report_from_head
 
@@ -28,6 +28,14 @@ def report(
     else:
         publish(path, stored_report(name, store))
     return path
+
+
+def reported(folder: SweepFolder) -> Summary:
+    """Stores the sweep's report, unless it has a current one."""
+    summary = Summary.read(folder)
+    if not folder.files.has(REPORT):
+        folder.files.publish(REPORT, report_page(summary))
+    return summary
 
 
 def stored_report(name: str, store: str | os.PathLike[str] | None) -> bytes:

@@ -58,9 +58,8 @@ class Summary:
             own = where(rows, severity=severity)
             counts = {row["metric"]: f"{row['value']:,.0f}" for row in own}
             accuracy = _rate(where(own, metric="accuracy"))
-            grid.append(
-                [severity, f"{own[0]['n']:,}", counts["collapsed"], counts["diverged"], accuracy]
-            )
+            failed = counts.get("collapsed", "unknown"), counts["diverged"]
+            grid.append([severity, f"{own[0]['n']:,}", *failed, accuracy])
         return grid
 
     @cached_property

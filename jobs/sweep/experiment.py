@@ -17,6 +17,7 @@ from pipeline.data.foreign import foreign_images
 from pipeline.data.sources import load_dataset
 from pipeline.models.architecture import Cost
 from pipeline.store.plans import Cohort, Family
+from pipeline.store.store import as_stored
 
 
 def digest(value: Any) -> str:
@@ -83,7 +84,7 @@ class Experiment:
             "model": {"name": sweep.architecture_name, **asdict(sweep.architecture)},
             "training": asdict(sweep.training),
         }
-        return dict(json.loads(json.dumps(recipe)))
+        return as_stored(recipe)
 
     def models(self, cohorts: Iterable[Cohort]) -> Iterator[Model]:
         for cohort in cohorts:

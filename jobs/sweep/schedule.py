@@ -8,11 +8,9 @@ from typing import Any
 
 from jobs.sweep.experiment import Experiment
 from pipeline.errors import InputError
-from pipeline.store.plans import Cohort, Family, Plan, Shard
+from pipeline.store.plans import Cohort, Family, Plan, Shard, largest_shard
 from pipeline.store.store import SweepFolder
 
-_SHARD_BYTES = 2**25
-_SHARD_MODELS = 256
 _FEWEST_SHARDS = 64  # so that a small sweep still spreads over many workers
 
 
@@ -31,8 +29,8 @@ class Schedule:
 def schedule(experiment: Experiment, folder: SweepFolder) -> Schedule:
     """Refuses a sweep that contradicts the stored one. Writes nothing and opens no shard."""
     plans = folder.plans()
-    if frozen := folder.frozen():
-        _check_recipe(folder.name, frozen["recipe"], experiment.recipe)
+    if recipe := folder.recipe():
+        _check_recipe(folder.name, recipe, experiment.recipe)
     stored = [cohort for plan in plans for cohort in plan.cohorts]
     _check_families(stored, experiment.cohorts)
 
@@ -60,7 +58,7 @@ def schedule(experiment: Experiment, folder: SweepFolder) -> Schedule:
 
 def _plans(cohorts: list[Cohort], earlier: int, experiment: Experiment) -> Iterator[Plan]:
     """One plan per number of images, since models in a batch take the same number of steps."""
-    largest = max(1, min(_SHARD_MODELS, _SHARD_BYTES // (4 * experiment.cost.parameters)))
+    largest = largest_shard(4 * experiment.cost.parameters)
     by_images = groupby(sorted(cohorts, key=lambda c: c.family.images), lambda c: c.family.images)
     for number, (_, group) in enumerate(by_images, earlier + 1):
         alike = tuple(group)

@@ -1,6 +1,5 @@
 """Image files as upright 8-bit RGB."""
 
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
-from tqdm import tqdm
 
 from pipeline.errors import InputError
+from pipeline.progress import progress
 
 MOST_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
@@ -64,10 +63,9 @@ def map_images(
     work: Callable[[Item], Result], items: Sequence[Item], task: str
 ) -> Iterator[Result]:
     """In order, with a progress bar. Threads suffice: Pillow lets go of the interpreter's lock."""
-    interval = 0.5 if sys.stderr.isatty() else 15
     with (
         warnings.catch_warnings(action="ignore"),  # Pillow's name no file
-        tqdm(desc=task, total=len(items), unit=" images", mininterval=interval, delay=1) as bar,
+        progress(task, "images", total=len(items)) as bar,
         ThreadPoolExecutor(_THREADS) as threads,
     ):
         for first in range(0, len(items), _FILES_IN_FLIGHT):

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pyarrow import fs
-from tqdm import tqdm
 
 from pipeline.errors import InputError
 from pipeline.files import cache_folder, publish
+from pipeline.progress import progress
 from pipeline.store.folders import Folder
 
 _AT_ONCE = 32
@@ -42,7 +42,7 @@ def local_copy(path: Path, is_table: bool) -> Path:
 
     if new := [file for file, (_, info) in wanted.items() if not _is_current(file, info)]:
         with ThreadPoolExecutor(_AT_ONCE) as threads:
-            list(tqdm(threads.map(fetch, new), "fetching", len(new), unit=" files", mininterval=2))
+            list(progress("fetching", "files", threads.map(fetch, new), len(new)))
     return copy / path.name if is_table else copy
 
 

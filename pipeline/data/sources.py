@@ -9,6 +9,7 @@ from pipeline.data.categories import Merges, categories, narrowed
 from pipeline.data.dataset import Dataset
 from pipeline.data.digits import COLOURS, load_mnist, load_mnist_5k
 from pipeline.data.face_sets import ETHNIC_GROUPS, read_diveface, read_fairface, read_utkface
+from pipeline.data.manifest import read_manifest
 from pipeline.data.photos import Annotation, load_photos
 from pipeline.data.remote import is_remote, local_copy
 from pipeline.data.splits import Split
@@ -97,10 +98,6 @@ def _catalogue(data: Data) -> Catalogue:
             "Name them, as in --set data.path=PATH."
         )
     if data.source == "manifest":
-        from pipeline.data.manifest import (
-            read_manifest,
-        )  # loads DuckDB, which no other source needs
-
         return read_manifest(data.path)
     if not data.path.is_dir():
         raise InputError(f"data.path: {data.path} is not a folder. Unpack an archive first.")

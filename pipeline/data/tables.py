@@ -3,20 +3,18 @@
 import glob
 import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import python_calamine
 
 from pipeline.errors import InputError
 
 BATCH_ROWS = 1 << 17
 MOST_WORKBOOK_BYTES = 200 << 20  # a workbook is the one format that is read whole
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_UNREADABLE = (duckdb.Error, pa.ArrowException, python_calamine.CalamineError, OSError)
 
 
 def read_table(path: Path) -> pa.Table:
@@ -29,7 +27,7 @@ def read_batches(path: Path) -> Iterator[pa.RecordBatch]:
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
     suffix = path.suffix.lower()
-    try:
+    with _reading(path, pa.ArrowException, OSError):
         if suffix in (".parquet", ".pq"):
             batches = pq.ParquetFile(path, page_checksum_verification=True).iter_batches(BATCH_ROWS)
         elif suffix == ".xlsx":
@@ -37,8 +35,6 @@ def read_batches(path: Path) -> Iterator[pa.RecordBatch]:
         else:
             batches = map(_within_header, _under_header(_text(path)))
         yield from filled_rows(batches, str(path))
-    except _UNREADABLE as error:
-        raise InputError(f"{path} cannot be read as a table. {_reason(error)}") from error
 
 
 def filled_rows(batches: Iterator[pa.RecordBatch], name: str) -> Iterator[pa.RecordBatch]:
@@ -63,7 +59,9 @@ def is_blank(column: pa.Array) -> pa.BooleanArray:
 
 
 def _text(path: Path) -> Iterator[pa.RecordBatch]:
-    with duckdb.connect(config=dict(_OFFLINE)) as connection:
+    import duckdb  # here, since a sweep in process does without it
+
+    with _reading(path, duckdb.Error), duckdb.connect(config=dict(_OFFLINE)) as connection:
         connection.execute("SET enable_progress_bar = false")
         yield from connection.read_csv(
             glob.escape(str(path.absolute())),
@@ -79,9 +77,11 @@ def _text(path: Path) -> Iterator[pa.RecordBatch]:
 
 def _sheet(path: Path) -> Iterator[pa.RecordBatch]:
     """The first sheet."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
     if path.stat().st_size > MOST_WORKBOOK_BYTES:
         raise InputError(f"{path} is over {MOST_WORKBOOK_BYTES >> 20} MB: save it as CSV.")
-    with python_calamine.CalamineWorkbook.from_path(path) as workbook:
+    with _reading(path, CalamineError), CalamineWorkbook.from_path(path) as workbook:
         rows = workbook.get_sheet_by_index(0, load_merged_cells=False).to_python()
     columns = [pa.array(map(_cell_text, cells), pa.string()) for cells in zip(*rows, strict=True)]
     yield pa.record_batch(columns, names=[""] * len(columns))
@@ -110,6 +110,14 @@ def _within_header(batch: pa.RecordBatch) -> pa.RecordBatch:
             cells = ", ".join(column[row].as_py() or "" for column in batch.columns)
             raise InputError(f"this row has more cells than the header has names: {cells[:200]!r}.")
     return batch
+
+
+@contextmanager
+def _reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except faults as error:
+        raise InputError(f"{path} cannot be read as a table. {_reason(error)}") from error
 
 
 def _reason(error: Exception) -> str:

@@ -1,18 +1,17 @@
 """A classifier from another framework's file: RGB bytes in, class scores out."""
 
 import difflib
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from pipeline.errors import InputError
 from pipeline.models.graph import MOST_BYTES, Arrays, Graph, Tap, ends_in_sigmoid, leading_to
 from pipeline.models.scaling import CHANNELS, SCALING_HELP, network_input, parse_scaling
+from pipeline.progress import progress
 
 MOST_SIDE = 2048
 _PIXELS_AT_ONCE = 2**17
@@ -69,13 +68,8 @@ class ModelFile:
         if pixels.shape[1:] != (*self.size, 3):
             raise ValueError(f"the images are {pixels.shape[1:]}, not {(*self.size, 3)}.")
         batch = min(len(pixels), max(4, _PIXELS_AT_ONCE // (self.size[0] * self.size[1])))
-        interval, parts = 0.5 if sys.stderr.isatty() else 15, []
-        with (
-            self._running(),
-            tqdm(
-                None, "running", len(pixels), unit=" images", mininterval=interval, delay=1
-            ) as bar,
-        ):
+        parts = []
+        with self._running(), progress("running", "images", total=len(pixels)) as bar:
             reader = self._graph.reader(taps)
             for first in range(0, len(pixels), batch):
                 # The last batch is filled up, so that one compiled program serves all.

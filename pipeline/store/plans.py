@@ -5,6 +5,13 @@ from itertools import accumulate
 from typing import Any
 
 UNBIASED = "unbiased"
+_SHARD_BYTES = 2**25
+_SHARD_MODELS = 256
+
+
+def largest_shard(model_bytes: int) -> int:
+    """In models."""
+    return max(1, min(_SHARD_MODELS, _SHARD_BYTES // model_bytes))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -43,9 +43,5 @@ def model_files(sweeps: list[SweepFolder]) -> list[ShardFile]:
 
 def snapshot_files(sweeps: list[SweepFolder], models: list[ShardFile]) -> list[ShardFile]:
     """By the recipe and not by a listing, so that a lost file is noticed."""
-    keeping = {s.name for s in sweeps if recipe_of(s).get("training", {}).get("keep_epochs")}
+    keeping = {s.name for s in sweeps if s.recipe().get("training", {}).get("keep_epochs")}
     return [file._replace(kind="snapshots") for file in models if file.sweep in keeping]
-
-
-def recipe_of(sweep: SweepFolder) -> dict[str, Any]:
-    return dict((sweep.frozen() or {})["recipe"])

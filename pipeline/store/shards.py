@@ -88,6 +88,10 @@ def tensor_shapes(schema: pa.Schema) -> dict[str, list[int]]:
     return shapes
 
 
+def read_shapes(source: Any) -> dict[str, list[int]]:
+    return tensor_shapes(open_parquet(source).schema_arrow)
+
+
 def read_tensors(source: Any, names: Iterable[str] | None = None) -> Tensors:
     file = open_parquet(source)
     shapes = tensor_shapes(file.schema_arrow)

@@ -4,16 +4,19 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pipeline.errors import InputError
 from pipeline.store.claims import claim
 from pipeline.store.folders import Folder
 from pipeline.store.plans import Plan, Shard
+
+Result = TypeVar("Result")
 
 FORMAT = 1
 SWEEP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
@@ -37,6 +40,11 @@ def _read_json(files: Folder, name: str) -> Any:
 
 def _publish_json(files: Folder, name: str, value: Any) -> None:
     files.publish(name, json.dumps(value, indent=1).encode())
+
+
+def as_stored(document: dict[str, Any]) -> dict[str, Any]:
+    """As it would be read back, so that the two can be compared."""
+    return dict(json.loads(json.dumps(document)))
 
 
 def _without_date(document: dict[str, Any]) -> dict[str, Any]:
@@ -94,7 +102,12 @@ class SweepFolder:
         frozen: dict[str, Any] | None = _read_json(self.files, "sweep.json")
         return frozen
 
+    def recipe(self) -> dict[str, Any]:
+        """Empty before the first run."""
+        return dict((self.frozen() or {}).get("recipe", {}))
+
     def freeze(self, recipe: dict[str, Any], provenance: dict[str, Any]) -> None:
+        provenance = {"created": datetime.now(UTC).isoformat(timespec="seconds"), **provenance}
         self._promise("sweep.json", {"recipe": recipe, "provenance": provenance})
 
     def plans(self) -> list[Plan]:
@@ -106,7 +119,7 @@ class SweepFolder:
 
     def _promise(self, name: str, value: Any) -> None:
         _publish_json(self.files, name, value)
-        self._promised[name] = _without_date(json.loads(json.dumps(value)))
+        self._promised[name] = _without_date(as_stored(value))
 
     def _check_promises(self) -> None:
         """On object storage, the last write of a run that was just taken over can land late."""
@@ -162,15 +175,15 @@ class SweepFolder:
         first, *others = self._receipts_of(shard)
         return (Receipt.of(shard, self.read_shard(shard)) if others else first).sha256
 
-    @contextmanager
-    def reading(self, shard: str) -> Iterator[Any]:
-        """The open shard, for reading some of its columns."""
+    def read_part(self, shard: str, read: Callable[[Any], Result]) -> Result:
+        """`read` takes some columns from the open shard, or from its content."""
         try:
             with self.files.open(shard_file(shard)) as file:
-                yield file
-        except (OSError, ValueError):
-            self.read_shard(shard)  # says so, if damage is the cause
+                return read(file)
+        except InputError:
             raise
+        except (OSError, ValueError):  # a whole read waits for an absent store, and names damage
+            return read(self.read_shard(shard))
 
     def read_shard(self, shard: str) -> bytes:
         try:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
-from tqdm import tqdm
 
+from pipeline.progress import progress
 from pipeline.store.findings import FINDINGS
 from pipeline.store.shards import open_parquet
 from pipeline.store.store import (
@@ -71,7 +71,7 @@ def _damage(sweep: SweepFolder, receipts: dict[str, list[Receipt]]) -> Iterator[
     checks += [partial(_check_table, sweep, file) for file in derived]
     with ThreadPoolExecutor(_AT_ONCE) as threads:
         results = threads.map(lambda check: check(), checks)
-        yield from filter(None, tqdm(results, sweep.name, len(checks), unit=" files", delay=2))
+        yield from filter(None, progress(sweep.name, "files", results, len(checks)))
 
 
 def _fault(sweep: SweepFolder, file: str, receipts: list[Receipt]) -> str | None:

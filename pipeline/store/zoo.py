@@ -16,9 +16,9 @@ from pipeline.models.stored_model import StoredModel
 from pipeline.store.batches import Batches, in_jax
 from pipeline.store.places import Indices, Piece, Places, read_ahead
 from pipeline.store.selection import rows_by_sql, rows_by_values
-from pipeline.store.shard_files import model_files, recipe_of, snapshot_files
+from pipeline.store.shard_files import model_files, snapshot_files
 from pipeline.store.shards import MODELS
-from pipeline.store.store import Store
+from pipeline.store.store import Store, SweepFolder
 
 Names = str | Iterable[str] | None
 
@@ -30,10 +30,13 @@ _CHUNK_BYTES = 2**26
 def open_store(store: str | os.PathLike[str] | None = None) -> "Zoo":
     """All the models that the store holds now, by default at $BIASZOO_STORE or ./biaszoo-store."""
     opened = Store(store)
-    sweeps = opened.sweeps()
-    places, keys = Places.of_all(opened, model_files(sweeps), pa.schema([_ID]))
-    blueprints = {sweep.name: Blueprint.from_recipe(recipe_of(sweep)) for sweep in sweeps}
-    return Zoo(opened, blueprints, _ids(keys), places, places)
+    return zoo_of(opened, opened.sweeps())
+
+
+def zoo_of(store: Store, sweeps: list[SweepFolder]) -> "Zoo":
+    places, keys = Places.of_all(store, model_files(sweeps), pa.schema([_ID]))
+    blueprints = {sweep.name: Blueprint.from_recipe(sweep.recipe()) for sweep in sweeps}
+    return Zoo(store, blueprints, _ids(keys), places, places)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
