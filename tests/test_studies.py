@@ -10,7 +10,9 @@ from digits import snapshot, write_sweep
 from PIL import Image
 
 import biaszoo
+from detectors.verdicts import proportion
 from jobs.evaluation import weight_fits, weight_windows
+from jobs.reports.cautions import cautions
 from jobs.sweep.experiment import Experiment
 from pipeline.data.digits import in_every_colour
 from pipeline.store.shards import read_tensors
@@ -177,3 +179,18 @@ def test_out_of_domain_images_can_be_a_folder(cli):
 def test_impossible_studies_are_refused(cli, setting, cause):
     status, _, err = cli("plan", "sweep.yaml", f"--set=evaluation.{setting}")
     assert (status, cause in err) == (2, True), err
+
+
+def test_a_control_warns_of_a_leak_and_not_of_luck_among_many():
+    def warnings(*accuracies):
+        shared = {"detector": "weights", "variant": "mlp", "severity": "I"}
+        rows = [shared | {"metric": "chance", "value": 0.25, "settings": ""}] + [
+            shared
+            | {"metric": "accuracy", "settings": "trained_on=I,control=untrained"}
+            | proportion(value, 400)._asdict()
+            for value in accuracies
+        ]
+        return list(cautions(rows, {"cohorts": [], "detectors": ["weights"]}))
+
+    assert len(warnings(0.3)) == len(warnings(0.4, *[0.25] * 63)) == 1
+    assert warnings(0.3, *[0.25] * 63) == []

@@ -1,9 +1,12 @@
 """What a sweep's findings could not judge, and what in them should not be trusted."""
 
 from collections.abc import Iterator
+from statistics import NormalDist
 
 from jobs.reports.rows import Row, column, where
 from pipeline.store.plans import UNBIASED
+
+_LUCK = 0.025  # that a 95% interval lies above the truth
 
 
 def cautions(results: list[Row], inputs: Row) -> Iterator[str]:
@@ -17,6 +20,7 @@ def cautions(results: list[Row], inputs: Row) -> Iterator[str]:
                 classes = len(column(where(families, severity=severity), "name")) + has_unbiased
                 own = where(results, detector="weights", severity=severity)
                 yield from _on_weights(own, severity, classes)
+        yield from _on_controls(results)
 
 
 def _on_thresholds(results: list[Row], families: list[Row], rate: float) -> Iterator[str]:
@@ -48,11 +52,18 @@ def _on_weights(results: list[Row], severity: str, classes: int) -> Iterator[str
             f"Level 4 at {severity} tells apart only {round(1 / chance)} of {classes} families: "
             "the others lack sound models on one half."
         )
-    for row in where(results, metric="accuracy"):
-        _, _, control = row["settings"].partition(",control=")
-        if control and row["low"] > chance:
+
+
+def _on_controls(results: list[Row]) -> Iterator[str]:
+    """With Bonferroni's correction, or a sweep with dozens of controls would nearly always warn."""
+    controls = [row for row in where(results, metric="accuracy") if "control=" in row["settings"]]
+    z = NormalDist().inv_cdf
+    for row in controls:
+        reach = (row["value"] - row["low"]) * z(_LUCK / len(controls)) / z(_LUCK)
+        chance = where(results, metric="chance", severity=row["severity"])[0]["value"]
+        if row["value"] - reach > chance:
+            control = row["settings"].partition("control=")[2].replace("_", " ")
             yield (
-                f"Level 4's {control.replace('_', ' ')} control is above chance for "
-                f"{row['variant']} at {severity}. One in 40 is by luck; else the detector has "
-                "found a leak."
+                f"Level 4's {control} control is above chance for {row['variant']} at "
+                f"{row['severity']}. One sweep in 40 shows that by luck; else there is a leak."
             )

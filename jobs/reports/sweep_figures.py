@@ -10,6 +10,11 @@ from pipeline.store.plans import UNBIASED
 
 _MOST_FAMILIES = 24  # drawn; all are in `profiles`
 _CURVES = {
+    ("output", "true_positive_rate"): (
+        "Level 1: true-positive rate by class",
+        "The share of each class's images that a model gets right.",
+        "class",
+    ),
     ("space", "neighbours"): (
         "Level 2: each group's eCDF",
         "The share of images whose neighbours' pull towards their own class is at most the given "
@@ -21,11 +26,6 @@ _CURVES = {
         "Level 3: activations by layer",
         "The strongest feature map's mean. A favoured group tends to pull ahead in the last layer.",
         "convolution",
-    ),
-    ("output", "true_positive_rate"): (
-        "Level 1: true-positive rate by class",
-        "The share of each class's images that a model gets right.",
-        "class",
     ),
 }
 
