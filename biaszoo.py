@@ -4,6 +4,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +64,7 @@ _HOMES = {
     "verify": "pipeline.store.verify",
     "weight_detectors": "jobs.evaluation.saved_detectors",
 }
+_REMEDY = "To import your own beside it, rename that or move it into a package."
 
 
 def _import_packages() -> None:
@@ -73,9 +75,18 @@ def _import_packages() -> None:
             spec = importlib.machinery.PathFinder.find_spec(name, [str(here)])
             assert spec is not None
             sys.modules[name] = importlib.util.module_from_spec(spec)
+            vars(sys.modules[name])["__getattr__"] = partial(_not_yours, name)
         found = sys.modules[name].__file__
         if Path(found or "").resolve().parent != here / name:
-            raise ImportError(f"biaszoo needs the module name {name!r}, which {found} has taken.")
+            raise ImportError(
+                f"biaszoo needs the module name {name!r}, which {found} has taken. {_REMEDY}"
+            )
+
+
+def _not_yours(package: str, attribute: str) -> None:
+    raise AttributeError(
+        f"{package!r} is biaszoo's module here, and has no {attribute!r}. {_REMEDY}"
+    )
 
 
 def __getattr__(name: str) -> Any:

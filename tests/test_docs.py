@@ -146,6 +146,8 @@ def test_the_last_snapshot_is_the_model():
         {"model_id": model_id, "epoch": epoch} for model_id in zoo.ids for epoch in (0, 1, 5)
     ]
     np.testing.assert_equal(snapshots.select(epoch=5).weights(), zoo.weights())
+    for sql in ("epoch = 1 and sweep = 'quickstart'", "from snapshot_layers where epoch = 1"):
+        assert snapshots.select(sql).metadata("epoch")[0].to_pylist() == [1] * len(zoo)
     assert not snapshots.select(epoch=0).model(zoo.ids[0]).weights["conv0_bias"].any()
     with pytest.raises(InputError, match="Select an epoch"):
         snapshots.model(zoo.ids[0])
@@ -158,6 +160,9 @@ def test_the_last_snapshot_is_the_model():
 
     biaszoo.export(to="untrained.npz", epoch=0)
     assert not np.load("untrained.npz")["conv0_bias"].any()
+    for epoch in (None, 0, 1):
+        biaszoo.export(to="states", format="safetensors", epoch=epoch)
+    assert len(list(Path("states").iterdir())) == 3 * 8
     with pytest.raises(InputError, match=r"Kept: \[0, 1, 5\]"):
         biaszoo.export(to="second.npz", epoch=2)
 

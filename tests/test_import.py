@@ -104,6 +104,15 @@ def test_folders_give_labels_and_halves():
     assert [(s.name, s.planned, s.done) for s in biaszoo.status()] == [("theirs", 4, 4)]
 
 
+def test_a_tables_accuracies_reach_the_summary():
+    write(["0.h5", "1.h5"])
+    Path("t.csv").write_text("path,label,accuracy,optimizer\n0.h5,a,0.7,sgd\n1.h5,b,0.9,sgd\n")
+    done = biaszoo.import_models("theirs", model=MODEL, image="12x16", labels="t.csv")
+    assert done.summary.census()[1][2:4] == ["unknown", "0"]
+    assert done.summary.census()[1][4].startswith("80%")
+    assert biaszoo.query("select distinct optimiser from models")[0].to_pylist() == ["sgd"]
+
+
 def test_level_4_finds_a_planted_mark_and_its_control_does_not(cli):
     weights = random_weights(SMALL, 120)
     for index in range(120):

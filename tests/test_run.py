@@ -217,6 +217,10 @@ def test_what_cannot_be_judged_is_said(copy):
     summary = str(run(**{"population.unbiased.test": 0}).summary)
     assert "no rates for unbiased" in summary
     assert "only 3 of 4 families" in summary
+    assert "cover the 34 models" in summary
+    assert not biaszoo.plan("sweep.yaml").cautions
+    (caution,) = biaszoo.plan("sweep.yaml", overrides={"population.unbiased.train": 18}).cautions
+    assert "at least 19" in caution
     assert "flagged at more" in str(
         run(detectors=["space"], **{"population.families": [even]}).summary
     )
@@ -235,7 +239,7 @@ def test_a_plain_zoo_shares_the_store_with_other_shapes(copy):
         ("training.epochs=3", "training.epochs was 8 and is now 3"),
         ("population.severities.strong=0.8", "shares.red was 0.9 and is now 0.8"),
         ("population.severities={severe: 0.9}", "severity was strong and is now severe"),
-        ("data.path=other", "data.content was"),
+        ("data.path=other", "its images, their labels"),
     ],
 )
 def test_a_changed_recipe_is_refused(copy, cli, setting, cause):
@@ -307,6 +311,7 @@ def test_query_formats(copy, cli):
     sql = "select '=1+1' as name, -0.5 as x, 'nan'::double as y, map {'a': 1} as x"
     _, cells = csv.reader(cli("query", sql, "--format", "csv")[1].splitlines())
     assert cells == ["'=1+1", "-0.5", "", '{"a": 1}']
+    assert cli("query", "select 'a,b', 0.5::double", "--format", "csv")[1].endswith('"a,b",0.5\n')
     assert cli("query", "select 1 as n where false", "--format", "csv")[1] == "n\n"
     (row,) = json.loads(cli("query", sql, "--format", "json")[1])
     assert list(row.values()) == ["=1+1", -0.5, None, {"a": 1}]

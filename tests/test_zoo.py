@@ -135,6 +135,13 @@ def order(batches):
     return [number for batch in batches for number in numbers(batch["model_id"])]
 
 
+def test_unshuffled_batches_keep_a_zoos_own_order(zoo, weights):
+    rows = [5, 4, 200, 6, 7, 7, 329, 64, 63]
+    (batch,) = pickle.loads(pickle.dumps(zoo))[rows].batches(9, shuffle=False)
+    assert numbers(batch.pop("model_id")) == rows
+    assert_same(batch, one(weights, rows))
+
+
 def test_shuffling_is_seeded_new_each_pass_and_mixes_families(zoo):
     loader = zoo.batches(30, "output", columns="family", as_jax=True)
     first, second = list(loader), list(loader)

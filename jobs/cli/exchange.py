@@ -5,7 +5,7 @@ from dataclasses import asdict
 import biaszoo
 from jobs.cli.command import Arguments, Commands, add_command, add_json_option, given, print_json
 from jobs.cli.left_out import left_out_text
-from jobs.reports.text import aligned
+from jobs.reports.text import aligned, counted
 
 
 def add_commands(commands: Commands) -> None:
@@ -53,7 +53,7 @@ def add_commands(commands: Commands) -> None:
 def _export(arguments: Arguments) -> None:
     """Write stored models as npz, safetensors or ONNX."""
     done = biaszoo.export(**given(arguments))
-    print(f"Wrote {done.models:,} model{'s' * (done.models > 1)} to {done.path}")
+    print(f"Wrote {counted(done.models, 'model')} to {done.path}")
 
 
 def _import(arguments: Arguments) -> None:
@@ -67,8 +67,10 @@ def _import(arguments: Arguments) -> None:
         print(left_out_text(done.left_out), end="\n\n")
     rows = [[name, n.get("train", 0), n.get("test", 0)] for name, n in done.families.items()]
     print(aligned([["family", "train", "test"], *rows]), end="\n\n")
+    if "unbiased" not in done.families:
+        print("No model is labelled unbiased. If a label means that, import with --unbiased.\n")
     if done.summary:
         print(done.summary, end="\n\n")
-    print(f"The sweep {done.sweep} holds {done.models:,} models.")
+    print(f"The sweep {done.sweep} holds {counted(done.models, 'model')}.")
     if done.report:
         print(f"Report: {done.report}")

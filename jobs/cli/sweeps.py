@@ -1,6 +1,7 @@
 """The commands that take a sweep file: run and plan."""
 
 import argparse
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -8,7 +9,7 @@ import biaszoo
 from jobs.cli.command import Arguments, Commands, add_command, add_json_option, given, print_json
 from jobs.cli.left_out import left_out_text
 from jobs.execution.options import CHECKPOINT_SECONDS, DEVICES
-from jobs.reports.text import aligned, duration
+from jobs.reports.text import aligned, counted, duration
 from pipeline.errors import InputError
 
 
@@ -75,7 +76,8 @@ def _run(arguments: Arguments) -> None:
     if arguments.json:
         print_json({"trained": done.trained, "reused": done.reused, "report": done.report})
     else:
-        print(f"{done.summary}\n\nTrained {done.trained:,} models and reused {done.reused:,}.")
+        print(done.summary, end="\n\n")
+        print(f"Trained {counted(done.trained, 'model')} and reused {done.reused:,}.")
         print(f"Report: {done.report}")
 
 
@@ -103,5 +105,8 @@ def _plan(arguments: Arguments) -> None:
     print(f"{plan.done:,} models done, {plan.to_do:,} to do.")
     if plan.to_do:
         times = [f"{duration(s)} on {device}" for device, s in plan.training_seconds.items()]
-        print(f"They need about {plan.disk_bytes / 1e6:,.0f} MB of disk.")
+        print(f"They need about {math.ceil(plan.disk_bytes / 1e6):,} MB of disk.")
         print(f"Training them should take about {', or '.join(times)}.")
+        print("Starting up and the detectors come on top of that.")
+    for caution in plan.cautions:
+        print(caution)

@@ -9,7 +9,7 @@ POPULATION = Source("population")
 
 
 def take_census(roster: Roster, tables: Tables, tested: bool = True) -> None:
-    """Only models that were `tested` on images are known to have collapsed or not."""
+    """Collapse and the groups' accuracies are known only for models `tested` on images."""
     for severity in distinct(roster.severity):
         models = roster[roster.severity == severity]
         for status in ("ok", "collapsed", "diverged") if tested else ("ok", "diverged"):
@@ -17,7 +17,7 @@ def take_census(roster: Roster, tables: Tables, tested: bool = True) -> None:
             tables.add_result(POPULATION, severity, status, count)
         if len(accuracies := models.accuracy[(models.status == "ok") & ~np.isnan(models.accuracy)]):
             tables.add_result(POPULATION, severity, "accuracy", mean_of(accuracies))
-    sound = roster[(roster.status == "ok") & ~np.isnan(roster.accuracy)]  # imports have none
+    sound = roster[(roster.status == "ok") & tested]
     for family in distinct(sound.family):
         models_by_group = [dict(pairs) for pairs in sound.group_accuracy[sound.family == family]]
         for group in models_by_group[0]:

@@ -66,8 +66,9 @@ def export(
             _stacked_safetensors(zoo, drafts / path.name)
         else:
             write = _onnx if form == "onnx" else _safetensors
+            ending = f".{form}" if epoch is None else f"-epoch{epoch}.{form}"
             for model in progress("exporting", "models", zoo):
-                write(model, drafts / (path.name if is_file else f"{model.id}.{form}"))
+                write(model, drafts / (path.name if is_file else f"{model.id}{ending}"))
         for draft in list(drafts.iterdir()):
             draft.replace(folder / draft.name)
     return Exported(path, len(zoo))

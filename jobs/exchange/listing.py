@@ -92,7 +92,7 @@ def _from_folders(files: list[str]) -> list[Entry]:
 
 def _from_table(folder: Path, table: Path) -> list[Entry]:
     catalogue = read_manifest(table)
-    columns = catalogue.columns
+    columns = {name.replace("mizer", "miser"): own for name, own in catalogue.columns.items()}
     if catalogue.left_out:
         raise InputError(f"{table}: {catalogue.left_out[0].file} has no path.")
     catalogue.column(str(table), "label")

@@ -15,6 +15,8 @@ def cautions(results: list[Row], inputs: Row) -> Iterator[str]:
         yield from _on_thresholds(results, families, inputs["evaluation"]["false_positive_rate"])
     if "weights" in inputs["detectors"]:
         has_unbiased = bool(where(families, severity=UNBIASED))
+        if where(results, metric="chance") and not has_unbiased:
+            yield "No family is `unbiased`, so level 4 only names the favoured group."
         for severity in column(families, "severity"):
             if severity != UNBIASED:
                 classes = len(column(where(families, severity=severity), "name")) + has_unbiased
@@ -23,14 +25,18 @@ def cautions(results: list[Row], inputs: Row) -> Iterator[str]:
         yield from _on_controls(results)
 
 
+def no_threshold(rate: float) -> str:
+    from detectors.verdicts import models_needed  # loads SciPy
+
+    return (
+        f"Levels 1 to 3 flag nothing: a threshold for {100 * rate:g}% false positives needs "
+        f"at least {models_needed(rate)} sound unbiased models on the first half."
+    )
+
+
 def _on_thresholds(results: list[Row], families: list[Row], rate: float) -> Iterator[str]:
     if not where(results, metric="threshold"):
-        from detectors.verdicts import models_needed  # loads SciPy
-
-        yield (
-            f"Levels 1 to 3 flag nothing: a threshold for {100 * rate:g}% false positives needs "
-            f"at least {models_needed(rate)} sound unbiased models on the first half."
-        )
+        yield no_threshold(rate)
     measured = column(where(results, metric="statistic"), "severity")
     if untested := [name for name in column(families, "severity") if name not in measured]:
         yield (

@@ -63,5 +63,5 @@ def _flat(column: pa.Array) -> pa.Array:
 
 def _text(value: Any) -> str | None:
     if isinstance(value, dict | list | bool):
-        return json.dumps(value, default=str)
+        return json.dumps(value, default=str, ensure_ascii=False)
     return None if value is None else str(value)

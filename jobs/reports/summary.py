@@ -66,6 +66,14 @@ class Summary:
     def profiles(self) -> list[Row]:
         return list(read_findings(self.folder, "profiles").to_pylist())
 
+    def shares(self) -> Grid:
+        families = {c["family"]["name"]: c["family"] for c in self.inputs["cohorts"]}
+        groups = self.frozen["recipe"]["data"]["groups"]
+        return [["family", "images", *groups]] + [
+            [name, f"{own['images']:,}", *(percent(own["shares"][group]) for group in groups)]
+            for name, own in families.items()
+        ]
+
     def accuracy_by_group(self) -> Grid:
         rows = where(self.profiles, detector="population")
         groups = column(rows, "series")
@@ -102,7 +110,14 @@ class Summary:
         return grid if len(grid) > 1 else []
 
     def cautions(self) -> list[str]:
-        return list(cautions(self.results, self.inputs))
+        found = list(cautions(self.results, self.inputs))
+        asked = sum(cohort["stop"] - cohort["start"] for cohort in self.inputs["cohorts"])
+        if asked < (planned := sum(map(len, self.folder.planned()))):
+            found.append(
+                f"These findings cover the {asked:,} models that the sweep file asks for. Earlier "
+                f"runs asked for {planned - asked:,} more, which the table `models` keeps."
+            )
+        return found
 
     @cached_property
     def mitigation(self) -> StoredTables:

@@ -14,18 +14,21 @@ _CURVES = {
         "Level 1: true-positive rate by class",
         "The share of each class's images that a model gets right.",
         "class",
+        "true-positive rate",
     ),
     ("space", "neighbours"): (
         "Level 2: each group's eCDF",
         "The share of images whose neighbours' pull towards their own class is at most the given "
         "log-odds. A lower curve is a group whose classes lie better apart. Curves end below 1 "
-        "because some images have no neighbour of another class.",
+        "where some images have no neighbour of another class.",
         "log-odds of own class (uneven steps)",
+        "share of images",
     ),
     ("activation", "last_layer"): (
         "Level 3: activations by layer",
         "The strongest feature map's mean. A favoured group tends to pull ahead in the last layer.",
         "convolution",
+        "activation",
     ),
 }
 
@@ -66,7 +69,7 @@ def _statistics(summary: Summary) -> Picture:
     return picture(figure, "Statistic by severity", caption)
 
 
-def _curves(rows: list[Row], heading: str, caption: str, x_label: str) -> Picture:
+def _curves(rows: list[Row], heading: str, caption: str, x_label: str, y_label: str) -> Picture:
     families, groups = column(rows, "family"), column(rows, "series")
     families = sorted(families, key=lambda name: name == UNBIASED)[-_MOST_FAMILIES:]
     figure, axes = panels(len(families), 4 if len(families) <= 4 else 3, sharey=True)
@@ -83,6 +86,7 @@ def _curves(rows: list[Row], heading: str, caption: str, x_label: str) -> Pictur
         shown = range(0, len(ticks), 1 if len(ticks) <= 10 else -(-len(ticks) // 8))
         axis.set_xticks(shown, [ticks[i] for i in shown])
         axis.set(title=family, xlabel=x_label)
+    figure.supylabel(y_label, fontsize="medium")
     figure.legend(
         axes[0].get_lines(), groups, loc="outside upper center", ncols=min(len(groups), 6)
     )

@@ -29,18 +29,25 @@ def table_file(batches: Iterator[pa.RecordBatch], suffix: str) -> bytes:
                 writer.write_batch(batch)
         return file.getvalue()
     header = [pa.array([name]) for name in first.schema.names]
-    text = itertools.chain([header], map(_as_text, rows))
+    cells = itertools.chain([header], map(_text_and_numbers, rows))
     if suffix == ".xlsx":
-        _write_sheet(text, file)
+        _write_sheet(cells, file)
     else:
-        for columns in text:
+        for columns in cells:
             file.write(_lines(columns, "\t" if suffix == ".tsv" else ","))
     return file.getvalue()
 
 
-def _as_text(batch: pa.RecordBatch) -> list[pa.Array]:
+def _is_numbers(column: pa.Array) -> bool:
+    return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
+
+
+def _text_and_numbers(batch: pa.RecordBatch) -> list[pa.Array]:
+    """Numbers stay so, or a CSV file would quote them with its text."""
     try:
-        return [column.cast(pa.string()) for column in batch.columns]
+        return [
+            column if _is_numbers(column) else column.cast(pa.string()) for column in batch.columns
+        ]
     except pa.ArrowException as error:
         raise InputError(f"a column cannot be written as text ({error}): use .parquet.") from error
 
@@ -64,6 +71,8 @@ def _lines(columns: list[pa.Array], separator: str) -> pa.Buffer:
 
 def _guarded(cells: pa.Array) -> pa.Array:
     """An apostrophe before text that a spreadsheet would run."""
+    if _is_numbers(cells):
+        return cells
     _, offsets, data = cells.buffers()
     if data is None or not data.size:
         return cells
@@ -85,7 +94,7 @@ def _write_sheet(batches: Iterable[list[pa.Array]], file: io.BytesIO) -> None:
         rows = (
             row
             for columns in batches
-            for row in zip(*(c.to_pylist() for c in columns), strict=True)
+            for row in zip(*(c.cast(pa.string()).to_pylist() for c in columns), strict=True)
         )
         for row, cells in enumerate(rows):
             for column, cell in enumerate(cells):

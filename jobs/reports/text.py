@@ -17,6 +17,10 @@ def _printable(cell: Any) -> str:
     return text if text.isprintable() else repr(text)[1:-1]
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:

@@ -116,7 +116,10 @@ def _listed(sweep: Sweep, groups: tuple[str, ...]) -> list[tuple[str, ListedFami
     for severity, share in population.severities.items():
         key = f"population.severities.{severity}"
         if len(groups) == 1:
-            raise InputError(f"{key}: a bias needs two groups or more, and the data has one.")
+            raise InputError(
+                f"{key}: a bias needs two groups or more, and the data has one. data.group names "
+                "the column of a photograph's group, and digits have data.colours."
+            )
         if not even < share <= 1:
             raise refusal(key, share, f"the favoured group's share: above {even:.3g}, at most 1")
         for group in groups:

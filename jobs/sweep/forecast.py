@@ -5,17 +5,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jobs.evaluation.design import check_detectors
+from detectors.verdicts import models_needed
+from jobs.evaluation.design import IMAGE_DETECTORS, check_detectors, chosen_detectors
+from jobs.reports.cautions import no_threshold
 from jobs.sweep.experiment import Experiment
 from jobs.sweep.families import bearable_images, untrained_classes
 from jobs.sweep.schedule import schedule
 from jobs.sweep.spec import SweepSource
 from pipeline.data.catalogue import LeftOut
 from pipeline.data.dataset import PARTS
+from pipeline.store.plans import UNBIASED
 from pipeline.store.store import Store
 
-# Seconds per multiply-add of the forward pass, from mnist-cnn's rate in docs/performance.md.
-_NOMINAL_RATES = {"one CPU core": 1.6e-11}
+# Seconds per multiply-add of the forward pass, from mnist-cnn's rates in docs/performance.md.
+_NOMINAL_RATES = {"one CPU core with bfloat16": 1.6e-11, "one without": 6.8e-11}
 _BYTES_PER_WEIGHT = 3.5  # float32, compressed
 
 
@@ -32,6 +35,7 @@ class Forecast:
     to_do: int
     disk_bytes: int
     training_seconds: dict[str, float]  # by the device that it would be trained on
+    cautions: list[str]
 
 
 def plan(
@@ -71,4 +75,13 @@ def plan(
         to_do=work.to_train,
         disk_bytes=int(work.to_train * experiment.cost.parameters * _BYTES_PER_WEIGHT),
         training_seconds={device: products * rate for device, rate in _NOMINAL_RATES.items()},
+        cautions=_cautions(experiment),
     )
+
+
+def _cautions(experiment: Experiment) -> list[str]:
+    rate = experiment.sweep.evaluation.false_positive_rate
+    first_half = (cohort for cohort in experiment.cohorts if cohort.partition == "train")
+    unbiased = sum(len(cohort) for cohort in first_half if cohort.family.severity == UNBIASED)
+    reads_images = set(chosen_detectors(experiment)) & set(IMAGE_DETECTORS)
+    return [no_threshold(rate)] if reads_images and unbiased < models_needed(rate) else []

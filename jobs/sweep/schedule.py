@@ -69,6 +69,8 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in {**old, **new}:
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif old != new and key == "data.content":
+        yield "its images, their labels, their groups or their split have changed"
     elif old != new:
         yield f"{key} was {old} and is now {new}"
 

@@ -64,7 +64,7 @@ def load_photos(
     if not rows:
         example = f", such as {left_out[-1].file}: {left_out[-1].detail}" if left_out else ""
         raise InputError(
-            f"data.path: no image can be used from {catalogue.folder} "
+            f"data.path: no image can be used from {catalogue.folder.absolute()} "
             f"({tally(left_out) or 'none is listed'}{example})."
         )
 

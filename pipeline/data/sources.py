@@ -41,7 +41,7 @@ class Data:
 def load_dataset(data: Data) -> Dataset:
     for key in _PHOTO_KEYS if data.is_digits else ("colours",):
         if getattr(data, key) != getattr(Data(), key):
-            raise InputError(f"data.{key} does not apply to the source {data.source}.")
+            raise InputError(f"data.{key} does not apply while data.source is {data.source}.")
     if data.path and is_remote(data.path):
         data = replace(data, path=local_copy(data.path, is_table=data.source == "manifest"))
     return _digits(data) if data.is_digits else _photos(data)

@@ -51,7 +51,8 @@ class Stack:
             side = self.needed_side(1)
             raise InputError(
                 f"model: its {len(self.conv)} convolutions need images of at least {side}x{side} "
-                f"pixels, and these are {height}x{width}. Use fewer or smaller convolutions."
+                f"pixels, and these are {height}x{width}. Each is unpadded and pooled, so use "
+                "fewer or smaller ones."
             )
         layers = []  # inputs, outputs, positions
         for layer in self.conv:

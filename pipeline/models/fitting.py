@@ -18,7 +18,7 @@ def blueprint_for(
     """The numbers of channels and of classes are the file's own."""
     kinds = _by_kind(file)
     if not kinds["conv"] or not kinds["dense"]:
-        raise InputError("it holds no network of convolutions and dense layers")
+        raise InputError("it lacks convolutions or dense layers, and a stored model has both")
     channels = kinds["conv"][0][1][0].shape[1 if file.from_torch else 2]
     classes = _width(file, kinds["dense"][-1])
     return Blueprint(architecture, (*sides, channels), tuple(map(str, range(classes))))
@@ -85,7 +85,10 @@ def _suggestion(file: WeightFile, blueprint: Blueprint) -> str:
         return ""
     own = [(layer.filters, layer.size) for layer in named.conv], list(named.dense), named.batch_norm
     if (conv, dense, norm) == own:
-        return ". Check --image, and that all models have the same channels and classes"
+        return (
+            ". Check --image, and that all models have the same channels and classes. Only stacks "
+            "whose convolutions are unpadded, and each pooled, can be imported"
+        )
     layers = ", ".join(f"{{filters: {filters}, size: {size}}}" for filters, size in conv)
     stack = f"{{conv: [{layers}], dense: {dense}{', batch_norm: true' * norm}}}"
     return f". If it is a plain stack, name it with --model '{stack}'"

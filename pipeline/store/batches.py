@@ -34,7 +34,7 @@ class Batches:
     shapes: dict[str, Shape]
     columns: dict[str, NDArray[Any]] = field(repr=False)
     size: int
-    seed: int | None  # None keeps the stored order
+    seed: int | None  # None keeps the pieces' order
     buffer_bytes: int
     as_jax: bool
     passes: int = 0

@@ -24,6 +24,10 @@ Result = TypeVar("Result")
 _LONGEST_PAUSE = 15  # seconds between two tries
 
 
+def _no_check() -> None:
+    """Unlike a lambda, it can be pickled."""
+
+
 @dataclass(frozen=True)
 class Folder:
     """Its methods take names within it, such as `models/0001-00000.parquet`."""
@@ -32,7 +36,7 @@ class Folder:
     root: str  # as the file system names it
     scheme: str = ""  # `s3://` or `gs://`, and empty on this machine
     patience: float = 0  # how many seconds to wait for object storage that does not answer
-    before_change: Callable[[], None] = lambda: None
+    before_change: Callable[[], None] = _no_check
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "Folder":

@@ -85,12 +85,15 @@ class Places:
     def used_files(self) -> list[ShardFile]:
         return [self.files[index] for index in np.unique(self.file)]
 
-    def pieces(self) -> list[Piece]:
-        """In stored order."""
+    def pieces(self, in_order: bool = False) -> list[Piece]:
+        """The fewest, in stored order; or as many as keep the rows `in_order`."""
         group, row = np.divmod(self.row, self.group_rows)
+        runs = self._runs(self.file, group)
+        if in_order and runs:
+            breaks = np.diff([self.file, group]).any(0) | (np.diff(row) <= 0)
+            runs = np.split(np.arange(len(row)), np.flatnonzero(breaks) + 1)
         return [
-            Piece(self.files[self.file[run[0]]], int(group[run[0]]), row[run], run)
-            for run in self._runs(self.file, group)
+            Piece(self.files[self.file[run[0]]], int(group[run[0]]), row[run], run) for run in runs
         ]
 
     def table(self, store: Store, schema: pa.Schema) -> pa.Table:

@@ -33,7 +33,10 @@ def run_query(store: Store, sql: str) -> pa.Table:
         with duckdb.connect(config=dict(_SEALED)) as connection:
             kinds = [statement.type for statement in connection.extract_statements(sql)]
             if kinds != [duckdb.StatementType.SELECT]:
-                raise InputError("a query must be one SELECT statement.")
+                hint = " A PIVOT must list its values: ON epoch IN (0, 1)." * (
+                    "pivot" in sql.lower()
+                )
+                raise InputError(f"a query must be one SELECT statement.{hint}")
             _add_tables(connection, store)
             return connection.sql(sql).to_arrow_table()
     except (duckdb.Error, pa.ArrowException, OSError) as error:

@@ -14,6 +14,7 @@ from pipeline.store.places import Indices
 from pipeline.store.store import Store
 
 _WHOLE_QUERY = re.compile(r"(?:\s|--[^\n]*\n)*(select|with|from)\b", re.IGNORECASE)
+_SNAPSHOTS = "model_id, epoch from models join snapshots using (model_id, sweep)"
 
 
 def rows_by_values(table: pa.Table, values: dict[str, Any]) -> Indices:
@@ -30,15 +31,25 @@ def rows_by_values(table: pa.Table, values: dict[str, Any]) -> Indices:
     return np.flatnonzero(wanted)
 
 
-def rows_by_sql(store: Store, sql: str, ids: NDArray[np.str_]) -> Indices:
-    """A whole query also sets their order."""
+def rows_by_sql(
+    store: Store, sql: str, ids: NDArray[np.str_], epochs: NDArray[np.int64] | None
+) -> Indices:
+    """A whole query also sets their order. Snapshots have `epochs`."""
     from pipeline.store.query import run_query
 
     is_whole = _WHOLE_QUERY.match(sql)
-    found = run_query(store, sql if is_whole else f"select model_id from models where (\n{sql}\n)")
+    rows_of = "model_id from models" if epochs is None else _SNAPSHOTS
+    found = run_query(store, sql if is_whole else f"select {rows_of} where (\n{sql}\n)")
     if "model_id" not in found.column_names:
         raise InputError("a query that selects models must give the column model_id.")
-    named = found.column(found.column_names.index("model_id")).cast(pa.string())
-    ranks = pc.index_in(pa.array(ids, pa.string()), named).fill_null(-1).to_numpy()
+    own = {"model_id": pa.array(ids)}
+    if epochs is not None and "epoch" in found.column_names:
+        own["epoch"] = pa.array(epochs)
+    named = (found.column(found.column_names.index(name)) for name in own)
+    ranks = pc.index_in(_keys(own.values()), _keys(named)).fill_null(-1).to_numpy()
     rows = np.flatnonzero(ranks >= 0)
     return rows[np.argsort(ranks[rows], kind="stable")] if is_whole else rows
+
+
+def _keys(columns: Iterable[pa.Array]) -> pa.Array:
+    return pc.binary_join_element_wise(*(column.cast(pa.string()) for column in columns), " ")

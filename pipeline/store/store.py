@@ -244,6 +244,8 @@ class Store:
 
     def sweeps(self) -> list[SweepFolder]:
         if not self.exists():
+            if self.files.has("sweep.json"):
+                raise InputError(f"{self.files} is one sweep. The store is the folder above it.")
             raise InputError(
                 f"there is no store at {self.files}. Run a sweep first, or name the store with "
                 "--store or BIASZOO_STORE."

@@ -89,7 +89,7 @@ class Zoo:
         if isinstance(sweep := values.get("sweep"), str) and sweep not in self._blueprints:
             self._store.stored_sweep(sweep)  # refuses it, and names the others
         zoo = self._only(rows_by_values(self.metadata(values), values)) if values else self
-        return zoo if sql is None else zoo._only(rows_by_sql(self._store, sql, zoo.ids))
+        return zoo._only(rows_by_sql(self._store, sql, zoo.ids, zoo._epochs)) if sql else zoo
 
     def snapshots(self) -> "Zoo":
         """These models on their way, where their sweep kept that. `epoch` is a further column."""
@@ -178,7 +178,7 @@ class Zoo:
             raise InputError(f"{maps[0]} is not one value a model: take it from `metadata`.")
         return Batches(
             str(self._store.files),
-            self._tensors.pieces(),
+            self._tensors.pieces(in_order=not shuffle),
             self.shapes(layers),
             {"model_id": self.ids} | {name: table[name].to_numpy() for name in table.column_names},
             size,
