@@ -39,6 +39,10 @@ class Design:
             return SymmetricNetwork(self.classes, self.width)
         return PaperNetwork(self.block, self.classes, self.width)
 
+    def seen(self, filters: Filters) -> Filters:
+        """Without the layers that it does not read, which would take most of a step to gather."""
+        return filters._replace(layers=filters.layers[:1]) if self.block == "symmetric" else filters
+
     def rates(self, steps: int) -> NDArray[np.float32]:
         """One per step. The peak and the fewest steps were chosen on models of their own."""
         peak, fewest = (0.01, 300) if self.block == "symmetric" else (0.03, 2000)
@@ -55,7 +59,7 @@ class WeightDetector:
 
     def probabilities(self, filters: Filters) -> NDArray[np.float32]:
         """[models, classes]."""
-        count, filters = len(filters.bias), jax.device_put(filters)
+        count, filters = len(filters.bias), jax.device_put(self.design.seen(filters))
         rows = np.pad(np.arange(count), (0, -count % _READ_AT_ONCE)).reshape(-1, _READ_AT_ONCE)
         read = [_read(self.design, self.params, _batch(filters, self.scales, r)) for r in rows]
         return np.concatenate(read)[:count]
@@ -75,6 +79,7 @@ class Learner:
         cls, design: Design, sample: Filters, models: int, epochs: int, seed: int
     ) -> "Learner":
         """For `models` in all, of which `sample` are some."""
+        sample = design.seen(sample)
         spreads = [
             layer[:: -(-len(layer) // 1024)].std(dtype=np.float32) for layer in sample.layers
         ]
@@ -92,7 +97,7 @@ class Learner:
             1 / np.bincount(labels)[labels],
         )
         batches = rng.choice(len(labels), (len(rates), _BATCH), p=chances / chances.sum())
-        detector, filters = self.detector, jax.device_put(filters)
+        detector, filters = self.detector, jax.device_put(self.detector.design.seen(filters))
         state = detector.params, self.moments
         for rows, rate, seed in zip(
             batches, rates, rng.integers(2**31, size=len(rates)), strict=True

@@ -1,5 +1,6 @@
 """Image files as upright 8-bit RGB."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +15,9 @@ from pipeline.progress import progress
 
 MOST_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
-_THREADS = 8
+_THREADS = min(8, os.cpu_count() or 1)  # more than cores only fight over the interpreter
 _FILES_IN_FLIGHT = 1024
+_FILES_IN_A_RUN = 16  # handing a thread one small file costs as much as decoding it
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -63,12 +65,14 @@ def map_images(
     work: Callable[[Item], Result], items: Sequence[Item], task: str
 ) -> Iterator[Result]:
     """In order, with a progress bar. Threads suffice: Pillow lets go of the interpreter's lock."""
+    run = _FILES_IN_A_RUN if len(items) >= _FILES_IN_FLIGHT else 1
     with (
         warnings.catch_warnings(action="ignore"),  # Pillow's name no file
         progress(task, "images", total=len(items)) as bar,
         ThreadPoolExecutor(_THREADS) as threads,
     ):
         for first in range(0, len(items), _FILES_IN_FLIGHT):
-            for result in threads.map(work, items[first : first + _FILES_IN_FLIGHT]):
-                bar.update()
-                yield result
+            starts = range(first, min(len(items), first + _FILES_IN_FLIGHT), run)
+            for results in threads.map(lambda n: list(map(work, items[n : n + run])), starts):
+                bar.update(len(results))
+                yield from results
