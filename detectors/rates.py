@@ -1,9 +1,11 @@
 """A classifier's rates per group and class, the gaps between groups, and their intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from detectors.arrays import Floats, Indices
@@ -140,27 +142,48 @@ def plausible_rates(tally: Tally, draws: Tally, rate: str) -> Floats:
     return np.where(np.isnan(tally.rate(rate)), np.nan, rates)
 
 
-def gap_interval(rates: Floats, drawn: Floats, n: int) -> Estimate:
+def gap_interval(rates: Floats, drawn: Floats, trials: Floats, n: int) -> Estimate:
     """Noise alone opens a gap, so the bootstrap's own lower end would accuse every classifier.
 
-    By the triangle inequality the true gap is at least the measured one less the gap among the
-    rates' errors. That gives the lower end.
+    A gap among some groups is also one among all. So the lower end is the best of those for the
+    rates of at least 1, 10, 100... `trials`, and a tiny group's noise hides no gap between others.
     """
     gap = float(mean_gap(rates))
     if np.isnan(gap):
         return Estimate(gap, None, None, n)
+    decades = np.floor(np.log10(np.where(trials > 0, trials, np.nan)))
+    subsets = [decades >= least for least in np.unique(decades[trials > 0])]
+    subsets = [kept for kept in subsets if _comparable(kept)]
+    risk = 0.05 / max(2, len(subsets))  # Bonferroni's, and at most the interval's lower tail
+    lows = [
+        _least_gap(np.where(kept, rates, np.nan), np.where(kept, drawn, np.nan), risk)
+        * (_comparable(kept) / _comparable(trials > 0))
+        for kept in subsets
+    ]
+    return Estimate(gap, max(0.0, *lows), max(gap, float(np.quantile(mean_gap(drawn), 0.975))), n)
+
+
+def _comparable(measured: NDArray[np.bool_]) -> int:
+    """The number of classes that two groups have."""
+    return int(np.sum(measured.sum(0) > 1))
+
+
+def _least_gap(rates: Floats, drawn: Floats, risk: float) -> float:
+    """By the triangle inequality: the measured gap, less the gap among the rates' errors."""
     # A rate that chance took near 0 or 1 understates its error, so all take the largest variance.
     variance = drawn.mean(0) * (1 - drawn.mean(0))
     errors = (drawn - rates) * np.sqrt(np.fmax.reduce(variance) / variance)
-    low = gap - float(np.quantile(mean_gap(errors), 0.95))
-    return Estimate(gap, max(low, 0.0), max(gap, float(np.quantile(mean_gap(drawn), 0.975))), n)
+    return float(mean_gap(rates) - np.quantile(mean_gap(errors), 1 - risk))
 
 
 def constraint_gap(constraint: Constraint, tally: Tally, draws: Tally) -> Estimate:
-    names, classes = CONSTRAINTS[constraint.name], constraint.classes()
-    rates = np.concatenate([tally.rate(name)[..., classes] for name in names], -1)
-    drawn = [plausible_rates(tally, draws, name)[..., classes] for name in names]
-    return gap_interval(rates, np.concatenate(drawn, -1), int(tally.true.sum()))
+    def joined(of: Callable[[str], Floats]) -> Floats:
+        parts = [of(rate)[..., constraint.classes()] for rate in CONSTRAINTS[constraint.name]]
+        return np.concatenate(parts, -1)
+
+    drawn = joined(partial(plausible_rates, tally, draws))
+    trials = joined(lambda rate: tally.fraction(rate)[1])
+    return gap_interval(joined(tally.rate), drawn, trials, int(tally.true.sum()))
 
 
 def change(measured: Floats, drawn: Floats, n: int) -> Estimate:

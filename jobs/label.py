@@ -12,9 +12,9 @@ from jobs.audit.listing import Listing
 from jobs.audit.naming import Names
 from jobs.audit.subjects import FileOptions, FileSubject
 from jobs.reports.table_files import SUFFIXES, table_file
-from pipeline.data.catalogue import Catalogue, LeftOut, files_under
+from pipeline.data.catalogue import Catalogue, LeftOut, files_under, origin_column
 from pipeline.data.manifest import read_manifest
-from pipeline.data.sources import FACE_SETS, origin_column
+from pipeline.data.sources import FACE_SETS
 from pipeline.errors import InputError
 from pipeline.files import Location, destination, publish
 
@@ -49,8 +49,10 @@ def label(
     file = destination(to, SUFFIXES, images)
     catalogue, column = _catalogue(images, source), column.strip()
     added = [column, f"{column}_confidence", origin_column(column)]
-    if not column or {name.lower() for name in added} & {"path", *catalogue.columns}:
-        raise InputError(f"--column: {column!r} is empty or taken already. Choose another name.")
+    if not column:
+        raise InputError("--column needs a name.")
+    if {name.lower() for name in added} & {"path", *catalogue.columns}:
+        raise InputError(f"--column: the name {column!r} is taken already. Choose another.")
     classifier = FileSubject(model, FileOptions(scaling, size, channels, output))
     classes = classifier.classes(classes, [])
     listing, pixels, places = Listing.of(images, catalogue).decoded(classifier.size)
@@ -58,7 +60,7 @@ def label(
 
     origin, answers = f"model-labelled by {model.name} (SHA-256 {_hash(model)})", scores.argmax(1)
     labels = np.array(classes)[answers], scores.max(1).round(4), [origin] * len(scores)
-    table = pa.table({"path": _paths(listing, file.parent), **listing.columns()})
+    table = pa.table({"path": listing.files_from(file.parent), **listing.columns()})
     for name, values in zip(added, labels, strict=True):
         table = table.append_column(name, pa.array(values))
     publish(file, table_file(iter(table.to_batches()), file.suffix.lower()))
@@ -76,13 +78,6 @@ def _catalogue(images: Path, source: str | None) -> Catalogue:
     if source is not None:
         raise InputError(f"--source: {source!r} is none of {', '.join(FACE_SETS)}.")
     return Catalogue(images, files_under(images), {}) if images.is_dir() else read_manifest(images)
-
-
-def _paths(listing: Listing, folder: Path) -> list[str]:
-    """From the manifest's folder. Each starts with a dot or slash, so that none is a formula."""
-    start = os.path.relpath(listing.catalogue.folder.resolve(), folder.resolve())
-    start = start if start.startswith(".") else f"./{start}"
-    return [os.path.join(start, file) for file in listing.files]
 
 
 def _hash(path: Path) -> str:

@@ -108,7 +108,7 @@ def test_align_refuses_what_it_cannot_use(model, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"not a RetinaFace model.*\(1, 10\)"):
         align(photos, model=model, to=faces)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(InputError, match=r"pip install .\.\[onnx\]"):
+    with pytest.raises(InputError, match="pip install onnxruntime"):
         align(photos, model=model, to=faces)
     assert not faces.exists()
 

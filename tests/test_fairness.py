@@ -195,6 +195,21 @@ def test_an_absent_class_and_a_tiny_group_are_pointed_out(frame):
     json.dumps(found.to_dict(), allow_nan=False)
 
 
+@pytest.mark.parametrize("strays", [1, 3, 25])
+def test_a_tiny_group_hides_no_gap_between_large_ones(strays):
+    frame = as_table(*simulate(9000, 204, classes=3, tilt=0.15)).to_pandas()
+    whole = biaszoo.fairness(frame, **COLUMNS).true_positive_rate.gap
+    frame.loc[: strays - 1, "group"] = "typo"
+    assert biaszoo.fairness(frame, **COLUMNS).true_positive_rate.gap.low > 0.7 * whole.low > 0
+
+
+def test_answers_that_are_unread_or_never_right_are_pointed_out(frame):
+    frame["Prediction"] = frame.label.replace("c0", "zero")
+    assert "--prediction prediction" in biaszoo.fairness(frame, **COLUMNS).notes[0]
+    (note, _) = biaszoo.fairness(frame, label="label", group="group", prediction="prediction").notes
+    assert "No row has the label 'zero'" in note
+
+
 def test_a_perfect_classifier_is_not_accused(frame):
     found = biaszoo.fairness(
         frame.assign(said=frame.label), label="label", group="group", prediction="said"

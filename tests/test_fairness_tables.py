@@ -85,6 +85,30 @@ def test_other_scales_are_refused_until_named(frame, scale, change):
     assert figures(scaled(frame, change), scale=scale) == figures(frame)
 
 
+@pytest.mark.parametrize("scale", ["percent", "logit"])
+def test_probabilities_are_refused_as_another_scale(frame, scale):
+    with pytest.raises(biaszoo.InputError, match="are probabilities"):
+        figures(frame, scale=scale)
+
+
+@pytest.mark.parametrize(("labels", "column"), [([0, 1], "model_0"), (["a", "b"], "p_not_b")])
+def test_a_lone_scores_name_does_not_invert_it(labels, column):
+    table = {"y": labels * 4, "g": [0] * 4 + [1] * 4, column: [0.2, 0.9] * 4}
+    with pytest.raises(biaszoo.InputError, match="--positive"):
+        biaszoo.fairness(table, label="y", group="g", scores=column)
+
+
+def test_corrected_answers_go_back_to_a_dataframes_rows(frame, tmp_path):
+    biaszoo.fit_mitigation(frame, **COLUMNS | {"scores": frame.columns[2:]}, to=tmp_path / "f.json")
+    whole = biaszoo.apply_mitigation(tmp_path / "f.json", frame).to_pandas()
+    for some in (
+        frame.sample(50, random_state=0),
+        frame[100:].assign(prediction=1).convert_dtypes(),
+    ):
+        found = biaszoo.apply_mitigation(tmp_path / "f.json", some).to_pandas()
+        assert found.prediction.to_dict() == whole.prediction[some.index].to_dict()
+
+
 def test_missing_values_can_be_left_out(frame, tmp_path):
     with_cell(frame, "group", " ").to_csv(tmp_path / "t.csv")
     assert figures(tmp_path / "t.csv", drop_missing=True) == figures(frame.drop(6))

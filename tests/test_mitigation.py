@@ -7,12 +7,14 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import sklearn
 import statsmodels.api as sm
 from fairlearn.metrics import true_positive_rate_difference
 from fairlearn.postprocessing import ThresholdOptimizer
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
 
 import biaszoo
 from benchmarks.least_gap import least_gap
@@ -288,3 +290,11 @@ def test_the_estimator_answers_in_the_labels_type(kind):
     predicted = model.predict(scores[:, 1], sensitive_features=groups)
     assert predicted.dtype == kind
     assert np.mean(predicted == labels) > 0.8
+
+
+def test_cross_validation_routes_the_groups():
+    scores, labels, groups = simulate(600, 230, classes=3)
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = {"sensitive_features": groups}
+        found = cross_val_score(biaszoo.Mitigator("paper"), scores, labels, params=routed, cv=2)
+    assert found.min() > 0.6

@@ -63,10 +63,11 @@ def against_reference(store: Store, folder: SweepFolder, most: int, measured: Me
         models = score_models(chosen, sample, comparison, neighbours)
         count = sum(sets_thresholds(model.row) for model in models)
     if count < FEWEST_MODELS:
+        source = "--reference-models allows" if count == most else f"{name} has"
         return unjudged(
             count,
             f"A threshold for 5% false positives takes {FEWEST_MODELS} other unbiased first-half "
-            f"models that work on these images, and {name} has {count}. So it flags nothing.",
+            f"models that work on these images, and {source} {count}. So it flags nothing.",
         )
 
     notes = [f"{obstacle} So that sweep's thresholds are evidence only."] if obstacle else []

@@ -15,6 +15,7 @@ from jobs.audit.naming import class_order, numbered, places_among
 from jobs.audit.output_level import USUAL_TOLERANCE, check_tolerance, measure_output
 from jobs.audit.readings import check_finite
 from jobs.predictions.names import key, listed
+from jobs.predictions.scores import class_names
 from pipeline.errors import InputError
 
 
@@ -29,7 +30,7 @@ def output_bias(
 ) -> OutputBias:
     """Level 1, with a verdict. `predictions` are classes, or scores [images, classes].
 
-    `classes` names the scores' columns, unless the labels are their numbers.
+    `classes` names the scores' columns, unless a DataFrame does or the labels are their numbers.
     """
     check_tolerance(tolerance)
     codes, names = _names(labels, "labels")
@@ -38,6 +39,9 @@ def output_bias(
         check_finite(scores, "the predictions")
         if scores.shape[1] < 2:
             raise InputError("predictions: give a column for each class, or the predicted classes.")
+        header = list(getattr(predictions, "columns", ()))
+        if classes is None and header:
+            classes = class_names(list(map(str, header)), names)
         order, predicted = class_order(classes, names, scores.shape[1]), scores.argmax(1)
     else:
         answers, answer_names = _names(predictions, "predictions", len(codes))

@@ -1,5 +1,6 @@
 """The image files that a command reads, with an account of those that it leaves out."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,6 +37,12 @@ class Listing:
     @property
     def files(self) -> list[str]:
         return [self.catalogue.files[row] for row in self.rows]
+
+    def files_from(self, folder: Path) -> list[str]:
+        """Each starts with a dot or a slash, so that no spreadsheet takes it for a formula."""
+        start = os.path.relpath(self.catalogue.folder.resolve(), folder.resolve())
+        start = start if start.startswith(".") else f"./{start}"
+        return [os.path.join(start, file) for file in self.files]
 
     def column(self, option: str, name: str) -> list[str]:
         values = self.catalogue.column(option, name)

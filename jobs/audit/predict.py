@@ -8,7 +8,7 @@ import pyarrow as pa
 from jobs.audit.listing import Listing
 from jobs.audit.naming import Names, numbered
 from jobs.audit.subjects import FileOptions, open_subject
-from jobs.predictions.apply import COLUMN
+from jobs.predictions.table import ANSWERS
 from jobs.reports.table_files import SUFFIXES, table_file
 from pipeline.data.catalogue import tally
 from pipeline.files import Location, destination, publish
@@ -42,16 +42,17 @@ def predict(
     order = subject.classes(classes, labels)
     scores = subject.scores(pixels)[places]
 
-    if replaced := [name for name in columns if name.startswith(_PREFIX) or name == COLUMN]:
+    if replaced := [name for name in columns if name.startswith(_PREFIX) or name == ANSWERS]:
         print(f"Columns replaced: {', '.join(replaced)}.", file=sys.stderr)
     if left_out := listing.left_out:
         example = f"{left_out[-1].file}: {left_out[-1].detail or left_out[-1].reason}"
         print(f"Files left out: {tally(left_out)}, such as {example}.", file=sys.stderr)
+    moved = file and file.parent.resolve() != manifest.parent.resolve()
     table = pa.table(
-        {"path": listing.files}
+        {"path": listing.files_from(file.parent) if file and moved else listing.files}
         | {name: values for name, values in columns.items() if name not in replaced}
         | {_PREFIX + name: values for name, values in zip(order, scores.T, strict=True)}
-        | {COLUMN: pa.array(order).take(scores.argmax(1))}
+        | {ANSWERS: pa.array(order).take(scores.argmax(1))}
     )
     if file is None:
         return table

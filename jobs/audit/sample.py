@@ -13,7 +13,7 @@ from jobs.audit.naming import Names, name_list, numbered
 from jobs.audit.readings import Pixels
 from jobs.predictions.names import find, key
 from jobs.predictions.rows import group_name
-from pipeline.data.catalogue import tally
+from pipeline.data.catalogue import origins, tally
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Sample:
     pixels: Pixels
     labels: tuple[Indices, list[str]]
     groups: tuple[Indices, list[str]]
+    origins: list[str]  # of the labels, where the manifest states them
 
     def pixels_at(self, size: Size, rows: Indices) -> Pixels:
         if size == self.pixels.shape[1:3]:
@@ -36,6 +37,11 @@ class Sample:
         left_out, notes = self.listing.left_out, []
         if left_out:
             notes.append(f"Files left out: {tally(left_out)}.")
+        if self.origins:
+            notes.append(
+                f"The labels are {'; '.join(self.origins[:5])}. Accuracy is agreement with them, "
+                "and a bias that they share with the model is not seen."
+            )
         if "identity" in self.listing.catalogue.columns:
             people = [name for name in self.listing.column("", "identity") if name]
             if len(set(people)) < len(people):
@@ -79,6 +85,7 @@ def read_sample(
         pixels,
         numbered(label, pa.array(labels(listing))),
         numbered("group", pa.array(groups(listing))),
+        list(origins(listing.columns(), label)),
     )
 
 

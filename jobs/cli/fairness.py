@@ -118,6 +118,7 @@ def _fit(arguments: Arguments) -> None:
         print_json(found.to_dict())
     else:
         print(as_text(mitigation_sections(found), found.notes))
+        print(f"\nThe fit is in {arguments.to}.")
 
 
 def _apply(arguments: Arguments) -> None:

@@ -1,5 +1,6 @@
 """Applies a fitted correction to new rows."""
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,10 +10,9 @@ import pyarrow as pa
 from jobs.predictions.fitted import Fitted
 from jobs.predictions.names import key
 from jobs.predictions.rows import RowReader, Source, batches_of, path_of
+from jobs.predictions.table import ANSWERS
 from jobs.reports.table_files import SUFFIXES, table_file
 from pipeline.files import Location, destination, publish
-
-COLUMN = "prediction"
 
 
 def apply_mitigation(
@@ -42,11 +42,20 @@ def _corrected(fitted: Fitted, table: Source) -> Iterator[pa.RecordBatch]:
         groups = fitted.groups(codes, reader.vocabularies)
         predicted = fitted.correction.predict(fitted.classes.scores(values), groups)
         kept = batch.rename_columns(_making_room(batch.schema.names))
-        yield kept.append_column(COLUMN, classes.take(predicted))
+        whole = kept.append_column(ANSWERS, classes.take(predicted))
+        yield whole.replace_schema_metadata(_with_index(batch.schema))
+
+
+def _with_index(schema: pa.Schema) -> dict[str, str] | None:
+    """What pandas needs to put each answer back at its row's label."""
+    if not (about := schema.pandas_metadata):
+        return None
+    columns = [column for column in about["columns"] if key(column["field_name"]) != ANSWERS]
+    return {"pandas": json.dumps(about | {"columns": columns})}
 
 
 def _making_room(header: list[str]) -> list[str]:
-    free = COLUMN
+    free = ANSWERS
     while free in map(key, header):
         free += "_before"
-    return [free if key(name) == COLUMN else name for name in header]
+    return [free if key(name) == ANSWERS else name for name in header]

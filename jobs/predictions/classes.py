@@ -1,5 +1,6 @@
 """The classes of a table, and how its columns give their scores."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -81,16 +82,23 @@ def _binary(labels: list[str], column: str, positive: object) -> list[str]:
             f"one score column, {column!r}, suits two classes, but the labels are "
             f"{listed(labels)}. Give a column for each class, or use --prediction."
         )
-    endings = [key(column).replace("_", " ").endswith(f" {key(label)}") for label in labels]
-    if positive is not None:
-        place: int | None = find(positive, labels, "class")
-    else:
-        place = endings.index(True) if sum(endings) == 1 else usual_positive(labels)
+    place = _plain_class(labels, column) if positive is None else find(positive, labels, "class")
     if place is None:
         raise InputError(
             f"say with --positive which of {listed(labels)} {column!r} is the score of."
         )
     return [labels[place], labels[1 - place]]
+
+
+def _plain_class(labels: list[str], column: str) -> int | None:
+    """None where there is doubt: `model_0` may score the class 1, and `not_male` is not `male`."""
+    name, usual = key(column).replace("_", " "), usual_positive(labels)
+    named = [place for place, label in enumerate(labels) if name.endswith(f" {key(label)}")]
+    if re.search(r"\bno[nt]\b", name):
+        return None
+    if len(named) != 1:
+        return usual
+    return named[0] if usual in (None, named[0]) else None
 
 
 def _targets(
@@ -102,7 +110,7 @@ def _targets(
     spelled = {key(name): name for name in own}
     targets: dict[str, str] = {}
     for target, parts in merge.items():
-        for part in parts:
+        for part in parts.split(",") if isinstance(parts, str) else parts:
             name = own[find(part, own, "class")]
             if name in targets:
                 raise InputError(f"the class {name!r} is merged twice.")

@@ -17,6 +17,7 @@ from jobs.predictions.table import Columns, read_predictions
 from pipeline.errors import InputError
 
 _LABEL = "y (the labels)"
+_ROUTED = {"sensitive_features": True}  # by scikit-learn, in cross-validation
 
 
 class Mitigator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -27,6 +28,9 @@ class Mitigator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     scores `positive`, which for an array is by default the second class. `sensitive_features` has
     one column, or several to cross. The other settings are those of `biaszoo mitigate fit`.
     """
+
+    __metadata_request__fit = __metadata_request__score = _ROUTED
+    __metadata_request__predict = __metadata_request__predict_proba = _ROUTED
 
     def __init__(
         self,
@@ -109,7 +113,10 @@ def _named(values: Any, names: list[str], argument: str) -> dict[str, pa.Array]:
         return {name: _column(values[name]) for name in own}
     columns = np.atleast_2d(np.asarray(values).T)
     if len(columns) != len(names):
-        raise InputError(f"{argument} has {len(columns)} columns, where {len(names)} are expected.")
+        hint = " If the labels lack a class, pass classes=." if argument == "X" else ""
+        raise InputError(
+            f"{argument} has {len(columns)} columns, where {len(names)} are expected.{hint}"
+        )
     return dict(zip(names, map(_column, columns), strict=True))
 
 

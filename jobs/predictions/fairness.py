@@ -46,7 +46,7 @@ def fairness(
     columns = Columns(
         label,
         group,
-        scores or (),
+        () if scores is None else scores,
         prediction,
         scale,
         positive,
@@ -112,7 +112,15 @@ def _causal(
 def _notes(table: Predictions, method: str, small: list[str]) -> list[str]:
     notes = []
     if small:
-        notes.append(f"Under {FEWEST_ROWS} rows, too few for a causal verdict: {listed(small)}.")
+        notes.append(
+            f"Under {FEWEST_ROWS} rows, too few for a causal verdict: {listed(small)}. Such a "
+            "group's rates, and the gaps that they widen, are mostly noise."
+        )
+    if table.has_unread_answers:
+        notes.append(
+            "The answers measured are the top scores. For those in the column `prediction`, such "
+            "as corrected ones, add --prediction prediction."
+        )
     if table.scores is None:
         notes.append("There are no scores, so the causal test reads whether a class was predicted.")
     if method == "paper":

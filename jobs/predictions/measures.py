@@ -1,7 +1,5 @@
 """Rates and gaps under their groups' and classes' names."""
 
-import numpy as np
-
 from detectors.rates import Tally, gap_interval, plausible_rates
 from detectors.verdicts import proportion
 from jobs.predictions.findings import Interval, Rates
@@ -26,8 +24,9 @@ def named_rates(
         group: dict(zip(classes, map(share, hits[place], trials[place]), strict=True))
         for place, group in enumerate(groups)
     }
-    gaps = {
-        name: Interval.of(gap_interval(rates[:, [k]], drawn[..., [k]], int(np.sum(trials[:, k]))))
-        for k, name in enumerate(classes)
-    }
-    return Rates(by_group, gaps, Interval.of(gap_interval(rates, drawn, int(tally.true.sum()))))
+
+    def gap(own: slice, rows: float) -> Interval:
+        return Interval.of(gap_interval(rates[:, own], drawn[..., own], trials[:, own], int(rows)))
+
+    gaps = {name: gap(slice(k, k + 1), trials[:, k].sum()) for k, name in enumerate(classes)}
+    return Rates(by_group, gaps, gap(slice(None), tally.true.sum()))

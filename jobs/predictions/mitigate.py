@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import compress
 
+import numpy as np
+
 from detectors.arrays import Indices
 from detectors.correction import Correction, Fitting, split
-from detectors.rates import Constraint, Tally, Truth, change, constraint_gap, resample
-from jobs.predictions.findings import Change, Interval, Mitigation, Point, Rates, Stage
+from detectors.rates import Constraint, Tally, Truth, change, constraint_gap, mean_gap, resample
+from jobs.predictions.findings import Change, Interval, Mitigation, Point, Stage
 from jobs.predictions.fitting import MAX_COST, Aim, with_names
 from jobs.predictions.measures import named_rates, overall_accuracy
 from jobs.predictions.names import listed
@@ -44,7 +46,7 @@ def fit_mitigation(
     The arguments are the options of `biaszoo mitigate fit`; `table` is a file or a DataFrame.
     """
     aim = Aim(method, constraint, only_class, max_cost)
-    if not scores:
+    if scores is None or not len(scores):
         raise InputError("a correction needs the classifier's scores: name them with --scores.")
     if not 0 < held_out < 1 or seed < 0:
         raise InputError("--held-out is a share between 0 and 1, and --seed is not negative.")
@@ -82,7 +84,8 @@ def _fit_and_judge(
     if aim.method != "paper":
         answers["paper"] = fitting.paper().decide(calibrated, truth.groups)
     answers[aim.method] = correction.decide(calibrated, truth.groups)
-    stages, changes = _compare(answers, truth, constraint, table)
+    resampled = resample(truth, list(answers.values()))
+    stages, changes = _compare(answers, resampled, truth, constraint, table)
 
     points = []
     for step in curve:
@@ -92,7 +95,7 @@ def _fit_and_judge(
         )
     before, after = (Tally.of(truth, answers[name]) for name in ("given", aim.method))
     notes = table.notes + _scarce(table, fitted) + _sacrificed(before, after, table.classes.names)
-    notes += _widened(stages["given"].true_positive_rate, stages[aim.method].true_positive_rate)
+    notes += _widened(resampled[0], resampled[-1], table.classes.names)
     if stages[aim.method].gap.sign() and any(point.cost > aim.max_cost for point in points):
         notes.append("A gap remains. The curve shows what a larger --max-cost would leave of it.")
     if len(table.classes.names) == 2 and constraint == Constraint("equal_opportunity"):
@@ -115,11 +118,14 @@ def _fit_and_judge(
 
 
 def _compare(
-    answers: dict[str, Indices], truth: Truth, constraint: Constraint, table: Predictions
+    answers: dict[str, Indices],
+    resampled: list[Tally],
+    truth: Truth,
+    constraint: Constraint,
+    table: Predictions,
 ) -> tuple[dict[str, Stage], dict[str, Change]]:
     """The last answers are the correction's."""
     tallies = [Tally.of(truth, predicted) for predicted in answers.values()]
-    resampled = resample(truth, list(answers.values()))
     after, after_draws, rows = tallies[-1], resampled[-1], len(truth.labels)
     stages, changes = {}, {}
     for name, tally, draws in zip(answers, tallies, resampled, strict=True):
@@ -148,14 +154,13 @@ def _scarce(table: Predictions, fitted: Indices) -> list[str]:
     ]
 
 
-def _widened(given: Rates, corrected: Rates) -> list[str]:
-    """A mean over classes can fall while one class's gap grows."""
-    wider = [
-        name
-        for name, gap in corrected.gap_by_class.items()
-        if (gap.low or 0) > (given.gap_by_class[name].high or 0)
-    ]
-    if not wider:
+def _widened(given: Tally, corrected: Tally, classes: list[str]) -> list[str]:
+    """A mean over classes can fall while one class's gap grows. The tallies are paired draws."""
+    before, after = (
+        mean_gap(np.moveaxis(draws.rate("true_positive_rate"), -1, 0)[..., None])
+        for draws in (given, corrected)
+    )
+    if not (wider := list(compress(classes, np.quantile(after - before, 0.025, axis=1) > 0))):
         return []
     return [f"The correction widens the gap in true-positive rate for {listed(wider)}."]
 

@@ -63,7 +63,7 @@ class Vocabulary:
             encoded = values.cast(pa.string()).fill_null("").dictionary_encode()
         except pa.ArrowException as error:
             raise InputError(
-                f"the column {self.column!r} holds {values.type}, not names."
+                f"the column {self.column!r} holds {values.type}, not names. Make it text."
             ) from error
         indices = encoded.indices.to_numpy()
         counted = zip(encoded.dictionary.to_pylist(), np.bincount(indices).tolist(), strict=True)

@@ -16,6 +16,7 @@ from pipeline.errors import InputError
 SCALES = ("probability", "percent", "logit", "relative")
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 _ROUNDING = 0.005  # of a probability written with two decimals
+_SAME_SCALE = "`mitigate apply` needs scores on the --scale of its fit."
 _YES_AND_NO = {"1": ("0", "-1"), "true": ("false",), "yes": ("no",), "positive": ("negative",)}
 
 
@@ -82,8 +83,17 @@ def numbers(cells: pa.Array, column: str, first_row: int, scale: str) -> Floats:
     return np.asarray(values / np.where(in_percent & (scale != "percent"), 100, 1))
 
 
+def _are_probabilities(values: Floats) -> bool:
+    """Beyond what chance would give."""
+    whole = values[~np.isnan(values).any(1)]
+    sum_to_one = whole.shape[1] == 1 or np.allclose(whole.sum(1), 1, atol=0.1)
+    return bool(len(whole) >= 20 and sum_to_one and 0 <= whole.min() <= whole.max() <= 1)
+
+
 def probabilities(values: Floats, scale: str, columns: Sequence[str], first_row: int) -> Floats:
     """[rows, columns], with NaN left in place. Other scales are refused, never guessed."""
+    if scale in ("logit", "percent") and first_row == 1 and _are_probabilities(values):
+        raise InputError(f"these scores are probabilities, and the scale is {scale}. {_SAME_SCALE}")
     with np.errstate(invalid="ignore", divide="ignore"):
         if scale == "logit":
             scores = expit(values) if len(columns) == 1 else softmax(values, axis=1)
@@ -100,7 +110,7 @@ def probabilities(values: Floats, scale: str, columns: Sequence[str], first_row:
         raise InputError(
             f"row {first_row + row:,} has {values[row, place]:g} in the column {columns[place]!r}, "
             f"which gives no probability at --scale {scale}. Use --scale percent for percentages, "
-            "or --scale logit for logits and log-probabilities."
+            f"or --scale logit for logits and log-probabilities. {_SAME_SCALE}"
         )
     uneven = np.abs(totals - 1) > min(0.1, _ROUNDING * len(columns)) + 1e-6
     if len(columns) > 1 and uneven.any():

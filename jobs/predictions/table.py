@@ -15,6 +15,7 @@ from jobs.predictions.rows import RowReader, Rows, Source, batches_of, crossed, 
 from jobs.predictions.scores import score_columns
 from pipeline.errors import InputError
 
+ANSWERS = "prediction"  # the column that `predict` and `mitigate apply` write
 MOST_VALUES = 500_000_000  # rows times the columns read
 MOST_CELLS = 10_000  # groups times classes
 _LIKE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
@@ -46,6 +47,7 @@ class Predictions:
     scores: Floats | None  # [rows, classes]
     predicted: Indices
     notes: list[str]
+    has_unread_answers: bool  # a column `prediction` that no option names
 
     @property
     def groups(self) -> list[str]:
@@ -54,9 +56,15 @@ class Predictions:
 
 def read_predictions(table: Source, columns: Columns) -> Predictions:
     group_columns = _several(columns.group)
-    if not group_columns or not (columns.scores or columns.prediction):
-        raise InputError("name the columns: --group, and --scores or --prediction or both.")
-    named = [columns.label, *group_columns, *([columns.prediction] if columns.prediction else [])]
+    if not group_columns:
+        raise InputError("name the groups' column with --group.")
+    if not (_several(columns.scores) or columns.prediction):
+        raise InputError("name the classifier's columns, with --scores or --prediction or both.")
+    named = [
+        *_several(columns.label),
+        *group_columns,
+        *([columns.prediction] if columns.prediction else []),
+    ]
     every = [*named, *_several(columns.scores)]
     uses = Counter(map(key, every))
     if twice := sorted({name for name in every if uses[key(name)] > 1}):
@@ -91,12 +99,27 @@ def read_predictions(table: Source, columns: Columns) -> Predictions:
         predicted = scores.argmax(1)
     unmerged = Truth(own_labels, groups, (len(group_values), len(classes.merged_into)))
     notes = _reading_notes(reader) + _absences(truth, classes.names, group_values)
+    if len(scored) == 1 and columns.positive is None:
+        taken = next(iter(classes.merged_into))
+        notes.append(f"{scored[0]!r} is read as the score of {taken!r}. --positive changes that.")
+    unread = not columns.prediction and ANSWERS in map(key, set(unnamed) - set(scored))
     return Predictions(
-        classes, group_columns, group_values, scored, truth, unmerged, scores, predicted, notes
+        classes,
+        group_columns,
+        group_values,
+        scored,
+        truth,
+        unmerged,
+        scores,
+        predicted,
+        notes,
+        unread,
     )
 
 
 def _several(names: str | Sequence[str]) -> list[str]:
+    if hasattr(names, "iloc"):
+        raise InputError("give the names of the table's columns, not their values.")
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
@@ -142,7 +165,10 @@ def _reading_notes(reader: RowReader) -> list[str]:
 
 def _absences(truth: Truth, classes: list[str], groups: list[list[str]]) -> list[str]:
     return [
-        f"The class {name!r} has no rows in the group "
+        f"No row has the label {name!r}, so every answer of it counts as wrong. If it is another "
+        "name for a label, join the two with --merge."
+        if absent.all()
+        else f"The class {name!r} has no rows in the group "
         f"{listed(group_name(groups[group]) for group in np.flatnonzero(absent))}. "
         "Its true-positive rate there is unknown, and left out of the gap."
         for name, absent in zip(classes, (truth.sizes() == 0).T, strict=True)

@@ -33,6 +33,15 @@ class Catalogue:
         return self.columns[name.lower()]
 
 
+def origin_column(label: str) -> str:
+    """The column in which `biaszoo data label` says where its labels come from."""
+    return f"{label}_source"
+
+
+def origins(columns: dict[str, list[str]], label: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, columns.get(origin_column(label).lower(), []))))
+
+
 def tally(left_out: Iterable[LeftOut]) -> str:
     """As in `3 unreadable, 1 duplicate`."""
     counts = Counter(item.reason for item in left_out)

@@ -27,7 +27,7 @@ class RetinaFace:
             onnxruntime = importlib.import_module("onnxruntime")  # an extra, with no type stubs
         except ImportError:
             raise InputError(
-                "aligning needs onnxruntime: in biaszoo's folder, run pip install '.[onnx]'."
+                "aligning needs biaszoo's extra `onnx`. To add it: pip install onnxruntime"
             ) from None
         if not path.is_file():
             raise InputError(f"the model {path} is not a file.")

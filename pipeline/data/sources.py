@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from pipeline.data.catalogue import Catalogue
+from pipeline.data.catalogue import Catalogue, origins
 from pipeline.data.categories import Merges, categories, narrowed
 from pipeline.data.dataset import Dataset
 from pipeline.data.digits import COLOURS, load_mnist, load_mnist_5k
@@ -82,13 +82,7 @@ def _photos(data: Data) -> Dataset:
         data.size,
         data.split,
     )
-    origins = catalogue.columns.get(origin_column(label).lower(), [])
-    return replace(dataset, origins=tuple(dict.fromkeys(filter(None, origins))))
-
-
-def origin_column(label: str) -> str:
-    """The column in which `biaszoo data label` says where its labels come from."""
-    return f"{label}_source"
+    return replace(dataset, origins=origins(catalogue.columns, label))
 
 
 def _catalogue(data: Data) -> Catalogue:

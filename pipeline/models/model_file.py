@@ -186,5 +186,5 @@ def _open(path: Path) -> Graph:
     except ModuleNotFoundError as error:
         extra = "onnx" if suffix == ".onnx" else "keras"
         raise InputError(
-            f"{path} needs {error.name}: in biaszoo's folder, run pip install '.[{extra}]'."
+            f"{path} needs biaszoo's extra `{extra}`. To add it: pip install {error.name}"
         ) from error
