@@ -1,5 +1,6 @@
 """The choices that depend on the device: precision, convolution block and batch width."""
 
+import hashlib
 import os
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +24,7 @@ from pipeline.training.trainer import Trainer
 _WIDEST = 1024  # by count, a step is then long enough to hide the launch of its kernels
 _REPEATABLE_WIDTH = 256  # every batch is padded to this, since sums can depend on the width
 _MEMORY_SHARE = 0.5
+_CPU = Path("/proc/cpuinfo")
 
 
 def on_gpu() -> bool:
@@ -34,16 +36,21 @@ def device_name() -> str:
 
 
 def keep_compiled_programs() -> None:
-    """On a GPU, where compiling takes longer than training a thousand models."""
-    if on_gpu() and not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
+    """By kind of processor, since machines that share a home may lack each other's instructions."""
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        kind = hashlib.sha256(_cpu_features().encode()).hexdigest()[:16]
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla") / kind))
+
+
+def _cpu_features() -> str:
+    lines = _CPU.read_text().splitlines() if _CPU.exists() else []
+    return next((line for line in lines if line.startswith(("flags", "Features"))), "")
 
 
 def _multiplies_bfloat16() -> bool:
     if on_gpu():
         return float(jax.devices()[0].compute_capability) >= 8
-    cpu = Path("/proc/cpuinfo")
-    return cpu.exists() and "avx512_bf16" in cpu.read_text()
+    return "avx512_bf16" in _cpu_features()
 
 
 def precision(training: Training) -> Precision:
