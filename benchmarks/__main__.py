@@ -27,6 +27,7 @@ PEER_WIDTHS = {  # by device: the models that a peer trains at once
     "cpu": {"mnist-cnn": (4, 8, 16), "face-cnn": (2,), "other-cnn": (2, 4)},
 }
 PEER_WIDTHS["gpu"] |= {"face-resnet": (8,), "emotion-cnn": (8,)}
+PEER_WIDTHS["cpu"] |= {"face-resnet": (2,), "emotion-cnn": (2,)}
 ROWS = (*WORKLOADS, "sweep", "scoring", "ranking", "memory")
 
 
@@ -92,7 +93,7 @@ class Benchmark:
         ours = self.ours("biaszoo", "with_jax.training", (name,))
         if self.cpu:
             self.ours("biaszoo, precision: float32", "with_jax.training", (name, "float32"))
-        elif workload.is_pooled:
+        elif workload.architecture.is_pooled:
             self.ours("biaszoo, fused kernels", "with_jax.training", (name, "auto", True))
 
         def plain(width, precision):
@@ -188,12 +189,10 @@ def main():
         benchmark = Benchmark(Path(folder), options)
         for row in options.only:
             print(row, flush=True)
-            if row not in WORKLOADS:
-                getattr(benchmark, row)()
-            elif row in PEER_WIDTHS[benchmark.device]:
+            if row in WORKLOADS:
                 benchmark.training(row)
             else:
-                print("  timed on GPUs only")
+                getattr(benchmark, row)()
         benchmark.watch.close()
     print(f"\n{aligned(benchmark.table)}")
     if benchmark.failed:

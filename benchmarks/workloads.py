@@ -19,19 +19,15 @@ class Workload(NamedTuple):
         return self.architecture.cost((self.side, self.side, 3), self.classes)
 
     @property
-    def is_pooled(self):
-        return isinstance(self.architecture, Stack) and not self.architecture.batch_norm
-
-    @property
     def needed_side(self):
         stack = self.architecture
-        return stack.needed_side(stack.pooled_side(self.side)) if self.is_pooled else self.side
+        return stack.needed_side(stack.pooled_side(self.side)) if stack.is_pooled else self.side
 
     @property
     def flops(self):
         """Of a model-step, less the outputs that pooling drops and the image's own gradient."""
         stack = self.architecture
-        if not self.is_pooled:
+        if not stack.is_pooled:
             return 6 * self.batch * self.cost.products
         side, first = self.needed_side, stack.conv[0]
         spared = (side - first.size + 1) ** 2 * first.size**2 * 3 * first.filters

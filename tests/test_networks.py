@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 
-from pipeline.models.architecture import NAMED, Conv, Stack
+from pipeline.models.architecture import NAMED, Conv, Residual, Stack
 from pipeline.models.networks import build_network, initial_variables
 from pipeline.models.tensors import flattened, nested
 from pipeline.training import device
@@ -94,6 +94,23 @@ def test_the_tuned_readout_averages_whole_maps(case):
     network, *inputs = model_and_images(case)
     found = jax.jit(pooled_readout, static_argnums=0)(network, *inputs)
     assert errors(found, jax.jit(network.apply)(*inputs)).max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    "architecture", [Stack((Conv(4, 2), Conv(5)), (6,), batch_norm=True), Residual(4, (1, 1))]
+)
+def test_the_cpus_layers_equal_flaxs(architecture):
+    network, rng = build_network(architecture, 10), np.random.default_rng(0)
+    pixels = rng.integers(0, 256, (6, 18, 15, 3), np.uint8)
+    variables = jax.jit(initial_variables, static_argnums=(0, 1))(
+        network, (18, 15, 3), jax.random.key(0)
+    )
+    found, plain = (
+        logits_and_gradients(PlainForward(network.clone(for_cpu=for_cpu)), variables, pixels)
+        for for_cpu in (True, False)
+    )
+    for own, expected in zip(found, plain, strict=True):
+        np.testing.assert_allclose(own, expected, rtol=1e-3, atol=1e-4)
 
 
 def trained(trainer, seeds, rows, spoil=None):

@@ -19,6 +19,7 @@ from pipeline.store.store import Store
 
 # Seconds per multiply-add of the forward pass, from mnist-cnn's rates in docs/performance.md.
 _NOMINAL_RATES = {"one CPU core with bfloat16": 1.6e-11, "one without": 6.8e-11}
+_WITH_BATCH_NORM = 3  # times as slow
 _BYTES_PER_WEIGHT = 3.5  # float32, compressed
 
 
@@ -54,6 +55,7 @@ def plan(
         families.setdefault(cohort.family.name, {})[cohort.partition] = len(cohort)
     images = sum(len(c) * c.family.images for shard in work.missing for c in shard.cohorts)
     products = images * training.epochs * experiment.cost.products
+    products *= 1 if experiment.sweep.architecture.is_pooled else _WITH_BATCH_NORM
     return Forecast(
         name=experiment.sweep.name,
         images={

@@ -33,6 +33,11 @@ class Stack:
     dropout: float = 0.0
     batch_norm: bool = False
 
+    @property
+    def is_pooled(self) -> bool:
+        """Whether nothing in training reads a map before it is pooled."""
+        return not self.batch_norm
+
     def pooled_side(self, side: int) -> int:
         """One side of the last feature map, from that side of the image."""
         for layer in self.conv:
@@ -72,6 +77,7 @@ class Residual:
     blocks: tuple[int, ...]
     dense: ClassVar[tuple[int, ...]] = ()
     dropout: ClassVar[float] = 0.0
+    is_pooled: ClassVar[bool] = False
 
     def cost(self, image: ImageShape, classes: int) -> Cost:
         def positions(stride: int) -> int:

@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from pipeline.models.architecture import Architecture, Residual, Stack
+from pipeline.models.cpu_layers import halved, patch_conv
 
 Variables = dict[str, Any]  # Flax's collections: "params" and perhaps "batch_stats"
 
@@ -52,6 +53,7 @@ class StackNetwork(nn.Module):
     architecture: Stack
     classes: int
     dtype: DTypeLike = jnp.float32
+    for_cpu: bool = False  # the same sums, by cpu_layers.py
 
     @nn.compact
     def __call__(self, pixels: Array, train: bool = False) -> Readout:
@@ -63,13 +65,14 @@ class StackNetwork(nn.Module):
                 padding="VALID",
                 kernel_init=_GLOROT,
                 dtype=self.dtype,
+                conv_general_dilated=patch_conv if self.for_cpu else None,
                 name=f"conv{index}",
             )
             x = nn.relu(conv(x))
             maps.append(x)
             if self.architecture.batch_norm:
                 x = _normalised(x, train, f"conv{index}_norm")
-            x = nn.max_pool(x, (2, 2), (2, 2))
+            x = halved(x) if self.for_cpu else nn.max_pool(x, (2, 2), (2, 2))
         return Readout(*self.head(x, train), _means(maps))
 
     @nn.compact
@@ -91,6 +94,7 @@ class ResidualNetwork(nn.Module):
     architecture: Residual
     classes: int
     dtype: DTypeLike = jnp.float32
+    for_cpu: bool = False  # the same sums, by cpu_layers.py
 
     @nn.compact
     def __call__(self, pixels: Array, train: bool = False) -> Readout:
@@ -103,6 +107,7 @@ class ResidualNetwork(nn.Module):
                 use_bias=False,
                 kernel_init=_GLOROT,
                 dtype=self.dtype,
+                conv_general_dilated=patch_conv if self.for_cpu and size == 1 else None,
                 name=name,
             )(x)
             return _normalised(x, train, f"{name}_norm")

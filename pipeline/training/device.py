@@ -14,7 +14,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from pipeline.files import cache_folder
-from pipeline.models.architecture import Architecture, Cost, Stack
+from pipeline.models.architecture import Architecture, Cost
 from pipeline.models.networks import Network, StackNetwork, Variables, build_network
 from pipeline.training.forward import Block, PlainForward, PooledForward, pooled_readout
 from pipeline.training.pooled_conv import CPU_COMPILER_OPTIONS, pooled_conv
@@ -60,10 +60,6 @@ def precision(training: Training) -> Precision:
     return "bfloat16" if _multiplies_bfloat16() else "float32"
 
 
-def _is_pooled(architecture: Architecture) -> bool:
-    return isinstance(architecture, Stack) and not architecture.batch_norm
-
-
 def _block(training: Training) -> Block:
     """The fused kernels are for those who ask, until they have been timed on a GPU."""
     wanted = os.environ.get("BIASZOO_FUSED_KERNELS") == "1"
@@ -86,10 +82,11 @@ def tuned_trainer(
     options: dict[str, Any] = CPU_COMPILER_OPTIONS
     if on_gpu():
         options = {"xla_gpu_deterministic_ops": training.deterministic}
-    if isinstance(network, StackNetwork) and _is_pooled(architecture):
+    if isinstance(network, StackNetwork) and architecture.is_pooled:
         return Trainer(network, PooledForward(network, _block(training)), pixels, labels, options)
     if on_gpu():
         return Trainer(network, PlainForward(network), pixels, labels, options)
+    network = network.clone(for_cpu=dtype == jnp.float32)  # in bfloat16 it has not been timed
     # XLA's CPU convolutions are several times slower inside a loop.
     return Trainer(network, PlainForward(network), pixels, labels, {}, steps_per_call=1)
 
@@ -105,7 +102,7 @@ class Reader(NamedTuple):
 def tuned_reader(network: Network, cost: Cost) -> Reader:
     if on_gpu():
         return Reader(network.apply, max(1, 2**28 // cost.map_values), {})
-    if isinstance(network, StackNetwork) and _is_pooled(network.architecture):
+    if isinstance(network, StackNetwork) and network.architecture.is_pooled:
         return Reader(partial(pooled_readout, network), 32, CPU_COMPILER_OPTIONS)
     return Reader(network.apply, 32, {})
 
@@ -116,7 +113,7 @@ def widest_batch(architecture: Architecture, cost: Cost, training: Training, ima
     A CPU is fastest when one model's step fits its cache. Plain convolutions are too, on any
     device: under `vmap` they become slow grouped ones.
     """
-    if not on_gpu() or not _is_pooled(architecture):
+    if not on_gpu() or not architecture.is_pooled:
         return 1
     memory = jax.devices()[0].memory_stats()["bytes_limit"] * _MEMORY_SHARE
     per_model = 32 * cost.parameters + 16 * cost.map_values * training.batch_size
