@@ -112,7 +112,7 @@ def first_twins(embeddings: NDArray[np.float32], labels: NDArray[np.integer]) ->
 
 
 def space_findings(log_odds: NDArray[np.float32], images: Images) -> dict[str, Finding]:
-    """Equations 3 and 5: the largest KS distance between two groups' p_i. None, on overflow."""
+    """Equations 3 and 5: the largest KS distance between two groups' p_i. Empty on overflow."""
     if np.isnan(log_odds).any():
         return {}
     findings = {}

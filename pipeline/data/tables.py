@@ -17,10 +17,6 @@ MOST_WORKBOOK_BYTES = 200 << 20  # a workbook is the one format that is read who
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
-def read_table(path: Path) -> pa.Table:
-    return pa.Table.from_batches(read_batches(path))
-
-
 def read_batches(path: Path) -> Iterator[pa.RecordBatch]:
     """At least one batch, without the empty rows. Cells are text, except those of Parquet."""
     path = path.expanduser()

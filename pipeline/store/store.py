@@ -131,10 +131,6 @@ class SweepFolder:
     def planned(self) -> list[Shard]:
         return [shard for plan in self.plans() for shard in plan.shards()]
 
-    def shard_path(self, shard: str) -> str:
-        """As `files.filesystem` names it."""
-        return self.files.path(shard_file(shard))
-
     def receipts(self) -> dict[str, list[Receipt]]:
         """By shard. One that was delivered twice, with other bytes, has two."""
         found: dict[str, list[Receipt]] = {}
