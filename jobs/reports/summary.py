@@ -70,7 +70,7 @@ class Summary:
         families = {c["family"]["name"]: c["family"] for c in self.inputs["cohorts"]}
         groups = self.frozen["recipe"]["data"]["groups"]
         return [["family", "images", *groups]] + [
-            [name, f"{own['images']:,}", *(percent(own["shares"][group]) for group in groups)]
+            [name, f"{own['images']:,}", *(percent(own["shares"].get(g, 0)) for g in groups)]
             for name, own in families.items()
         ]
 
