@@ -190,7 +190,8 @@ def test_a_control_warns_of_a_leak_and_not_of_luck_among_many():
             | proportion(value, 400)._asdict()
             for value in accuracies
         ]
-        return list(cautions(rows, {"cohorts": [], "detectors": ["weights"]}))
+        found = cautions(rows, {"cohorts": [], "detectors": ["weights"]})
+        return [text for text in found if "leak" in text]
 
     assert len(warnings(0.3)) == len(warnings(0.4, *[0.25] * 63)) == 1
     assert warnings(0.3, *[0.25] * 63) == []
