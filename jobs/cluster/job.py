@@ -28,7 +28,8 @@ def _client(address: str) -> Iterator[Any]:
 
     if not address.startswith(("http://", "https://")):
         raise InputError(f"--address {address}: name the job server, as in http://127.0.0.1:8265.")
-    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+    for chatty in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
     try:
         yield JobSubmissionClient(address)
     except AuthenticationError as error:
