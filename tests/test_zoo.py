@@ -101,6 +101,7 @@ def test_a_model_takes_bytes_or_floats_and_any_leading_axes(zoo):
         (lambda zoo: zoo.select(colour="red"), "no column 'colour'"),
         (lambda zoo: zoo.select(sweep="n"), "It has: m, wider"),
         (lambda zoo: zoo.select(accuracy="high"), "cannot be matched"),
+        (lambda zoo: zoo.select(""), "the query failed"),
         (lambda zoo: zoo.select("select 1"), "must give the column model_id"),
         (lambda zoo: zoo.select("true); drop view models; select (1"), "one SELECT"),
         (lambda zoo: zoo.select("false").weights(), "no model is selected"),

@@ -89,7 +89,9 @@ class Zoo:
         if isinstance(sweep := values.get("sweep"), str) and sweep not in self._blueprints:
             self._store.stored_sweep(sweep)  # refuses it, and names the others
         zoo = self._only(rows_by_values(self.metadata(values), values)) if values else self
-        return zoo._only(rows_by_sql(self._store, sql, zoo.ids, zoo._epochs)) if sql else zoo
+        if sql is None:
+            return zoo
+        return zoo._only(rows_by_sql(self._store, sql, zoo.ids, zoo._epochs))
 
     def snapshots(self) -> "Zoo":
         """These models on their way, where their sweep kept that. `epoch` is a further column."""
