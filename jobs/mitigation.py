@@ -1,6 +1,5 @@
 """A sweep's `mitigation`: from its one model to the tables of arXiv 2501.07885."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -15,6 +14,7 @@ from jobs.sweep.experiment import Experiment, digest
 from jobs.sweep.mitigation_study import MitigationStudy
 from pipeline.data.dataset import HELD_OUT, Dataset
 from pipeline.models.stored_model import StoredModel
+from pipeline.store.plans import Shard
 from pipeline.store.store import REPORT, Store, SweepFolder
 from pipeline.store.zoo import zoo_of
 
@@ -27,22 +27,24 @@ _METHOD = 1  # raise when the tables' numbers change, so that stored ones are ma
 
 
 def study_mitigation(
-    experiment: Experiment, store: Store, folder: SweepFolder, workers: Callable[[], "Workers"]
+    experiment: Experiment,
+    store: Store,
+    folder: SweepFolder,
+    shards: list[Shard],
+    workers: Callable[[], "Workers"],
 ) -> None:
     """Brings the stored tables up to date. `workers` is called only if there is work for them."""
     study, dataset, inputs = experiment.sweep.mitigation, experiment.grouped, None
     if study:
-        (planned,) = experiment.models(experiment.cohorts)
-        model = zoo_of(store, [folder]).model(planned.id)
-        stored = hashlib.sha256(
-            b"".join(map(np.ndarray.tobytes, model.weights.values()))
-        ).hexdigest()
+        (planned,), (shard,) = experiment.models(experiment.cohorts), shards
+        stored = planned.id, folder.shard_hash(shard.name)
         inputs = digest([_METHOD, stored, dataset.fingerprint, dataset.origins, asdict(study)])
     if inputs == StoredTables.read(folder).inputs:
         return
     for name in (REPORT, MITIGATION_TABLES, PREDICTIONS):
         folder.files.delete(name)
     if study:
+        model = zoo_of(store, [folder]).model(planned.id)
         logits = workers().ask(partial(_held_out_logits, model))
         StoredTables(inputs, tuple(_sections(study, dataset, logits, folder))).publish(folder)
 

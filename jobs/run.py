@@ -96,7 +96,7 @@ def run(
         for shard in folder.checkpointed() & {shard.name for shard in work.shards}:
             folder.files.delete(checkpoint_file(shard))  # left by a kill just after its commit
         evaluate(experiment, folder, work.shards, hired)
-        study_mitigation(experiment, location, folder, hired)
+        study_mitigation(experiment, location, folder, work.shards, hired)
         stack.close()
         summary = reported(folder)
     return Run(work.to_train, work.reused, folder.report_path, summary)

@@ -19,6 +19,10 @@ def chosen_detectors(experiment: Experiment) -> list[str]:
     return [name for name in (*IMAGE_DETECTORS, "weights") if name in experiment.sweep.detectors]
 
 
+def image_detectors(experiment: Experiment) -> list[str]:
+    return [name for name in chosen_detectors(experiment) if name in IMAGE_DETECTORS]
+
+
 def evaluation_rows(dataset: Dataset) -> NDArray[np.intp]:
     rows = np.flatnonzero(dataset.parts == HELD_OUT)
     return rows[equal_mix_rows(dataset.labels[rows], dataset.groups[rows])]
@@ -34,7 +38,7 @@ def rival_families(experiment: Experiment) -> dict[str, list[Family]]:
 
 def check_detectors(experiment: Experiment) -> None:
     detectors, dataset = chosen_detectors(experiment), experiment.dataset
-    if set(detectors) & set(IMAGE_DETECTORS):
+    if image_detectors(experiment):
         rows, evaluation = evaluation_rows(dataset), experiment.sweep.evaluation
         neighbours = evaluation.most_neighbours
         if len(np.unique(dataset.groups[rows])) < len(dataset.group_names):

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from jobs.evaluation.design import IMAGE_DETECTORS, chosen_detectors
+from jobs.evaluation.design import image_detectors
 from jobs.sweep.experiment import Experiment, digest
 from pipeline.store.plans import Shard
 from pipeline.store.shards import open_parquet
@@ -32,7 +32,7 @@ STATISTICS = pa.schema(
 def reading_kinds(experiment: Experiment) -> dict[str, Any]:
     """The detectors and studies that read images, each with the settings that it depends on."""
     evaluation, studies = experiment.sweep.evaluation, experiment.sweep.evaluation.studies
-    detectors = [name for name in chosen_detectors(experiment) if name in IMAGE_DETECTORS]
+    detectors = image_detectors(experiment)
     kinds: dict[str, Any] = {n: evaluation.neighbours if n == "space" else None for n in detectors}
     if studies.neighbours and "space" in detectors:
         kinds["neighbours"] = sorted(set(studies.neighbours))

@@ -151,9 +151,9 @@ def _recipe(sweep: Sweep, blueprint: Blueprint, rows: list[Row]) -> dict[str, An
 
 def _publish(stored: SweepFolder, recipe: dict[str, Any], plan: Plan, stage: Path) -> None:
     """Only what is missing, so that the same import finishes an interrupted one."""
-    if not stored.frozen():
+    if not (earlier := stored.recipe()):
         stored.freeze(recipe, {"source": "import", "versions": {"biaszoo": biaszoo.__version__}})
-    elif stored.recipe() != recipe:
+    elif earlier != recipe:
         raise _taken(stored.name)
     if not stored.plans():
         stored.add_plan(plan)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from detectors.verdicts import models_needed
-from jobs.evaluation.design import IMAGE_DETECTORS, check_detectors, chosen_detectors
+from jobs.evaluation.design import check_detectors, image_detectors
 from jobs.reports.cautions import no_threshold
 from jobs.sweep.experiment import Experiment
 from jobs.sweep.families import bearable_images, untrained_classes
@@ -85,5 +85,5 @@ def _cautions(experiment: Experiment) -> list[str]:
     rate = experiment.sweep.evaluation.false_positive_rate
     first_half = (cohort for cohort in experiment.cohorts if cohort.partition == "train")
     unbiased = sum(len(cohort) for cohort in first_half if cohort.family.severity == UNBIASED)
-    reads_images = set(chosen_detectors(experiment)) & set(IMAGE_DETECTORS)
-    return [no_threshold(rate)] if reads_images and unbiased < models_needed(rate) else []
+    too_few = unbiased < models_needed(rate)
+    return [no_threshold(rate)] if too_few and image_detectors(experiment) else []

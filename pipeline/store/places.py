@@ -88,10 +88,11 @@ class Places:
     def pieces(self, in_order: bool = False) -> list[Piece]:
         """The fewest, in stored order; or as many as keep the rows `in_order`."""
         group, row = np.divmod(self.row, self.group_rows)
-        runs = self._runs(self.file, group)
-        if in_order and runs:
+        if in_order and len(row):
             breaks = np.diff([self.file, group]).any(0) | (np.diff(row) <= 0)
             runs = np.split(np.arange(len(row)), np.flatnonzero(breaks) + 1)
+        else:
+            runs = self._runs(self.file, group)
         return [
             Piece(self.files[self.file[run[0]]], int(group[run[0]]), row[run], run) for run in runs
         ]
