@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from biaszoo.arrays import Indices, Values
@@ -69,6 +70,9 @@ class Curve:
     y_label: str
     ticks: Callable[[Sequence[str]], Iterable[object]]  # the points' names, from the classes'
     most: float = 1
+
+    def names(self, classes: Sequence[str], points: int) -> list[str]:
+        return list(map(str, islice(self.ticks(classes), points)))
 
 
 def _no_settings(settings: Settings) -> None:

@@ -14,7 +14,7 @@ from scipy import optimize, special
 from biaszoo.arrays import Floats
 from biaszoo.detectors.statistics.calibration import PoolShares, centred_values, pool_widening
 from biaszoo.detectors.statistics.finding import Findings
-from biaszoo.detectors.statistics.intervals import Interval, proportion
+from biaszoo.detectors.statistics.intervals import TAIL, Interval, proportion
 
 _FEWEST_MODELS = 5  # of a severity, and for the score's spread at a share
 _FEWEST_SEVERITIES = 3  # with the unbiased one
@@ -87,7 +87,7 @@ def _usual_scores(scores: Floats, known: Floats, widening: Floats) -> tuple[Floa
     errors = (scores - means[place].reshape(scores.shape)) * widening[:, None]
     kept = counts >= _FEWEST_MODELS
     squares, n = np.bincount(place, errors.ravel() ** 2)[kept], counts[kept]
-    reach = special.stdtrit(n - 1, 0.975) * np.sqrt(squares / (n - 1) * (1 + 1 / n))
+    reach = special.stdtrit(n - 1, 1 - TAIL) * np.sqrt(squares / (n - 1) * (1 + 1 / n))
     usual = optimize.isotonic_regression(means[kept], weights=n).x
     lowest = np.minimum.accumulate((np.minimum(usual, means[kept]) - reach)[::-1])[::-1]
     highest = np.maximum.accumulate(np.maximum(usual, means[kept]) + reach)

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from biaszoo.arrays import Floats
 from biaszoo.detectors.fairness.rates import CONSTRAINTS, Constraint, Tally, mean_gap, widest_gap
-from biaszoo.detectors.statistics.intervals import Interval, Z
+from biaszoo.detectors.statistics.intervals import TAIL, Interval, Z
 
 
 def plausible_rates(tally: Tally, draws: Tally, rate: str) -> Floats:
@@ -47,7 +47,7 @@ def gap_interval(
         * (1 if widest else _comparable(kept) / _comparable(trials > 0))
         for kept in subsets
     ]
-    return Interval(gap, max(0.0, *lows), max(gap, float(np.quantile(summary(drawn), 0.975))), n)
+    return Interval(gap, max(0.0, *lows), max(gap, float(np.quantile(summary(drawn), 1 - TAIL))), n)
 
 
 def _comparable(measured: NDArray[np.bool_]) -> int:
@@ -87,6 +87,6 @@ def change(
     each way, since resampling cannot move a rate that rests on one of them.
     """
     value, freedom = float(measured), max(identities - 1, 1)
-    widening = stdtrit(freedom, 0.975) / Z * np.sqrt(1 + 2 / freedom)
-    low, high = (value + widening * (np.quantile(drawn, [0.025, 0.975]) - value)).tolist()
+    widening = stdtrit(freedom, 1 - TAIL) / Z * np.sqrt(1 + 2 / freedom)
+    low, high = (value + widening * (np.quantile(drawn, [TAIL, 1 - TAIL]) - value)).tolist()
     return Interval(value, max(-1, min(low, value - least)), min(1, max(high, value + least)), n)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from biaszoo.arrays import Floats
 from biaszoo.detectors.statistics.finding import Findings, extremes
-from biaszoo.detectors.statistics.intervals import Interval, image_shifts, share_of
+from biaszoo.detectors.statistics.intervals import TAIL, Interval, image_shifts, share_of
 
 _DRAWS = 1000
 # Of the variance between models trained on fresh images, the part that is due to the images and
@@ -124,7 +124,7 @@ class Calibration:
 
 def _spanning(estimate: Interval, draws: Floats) -> Interval:
     """Widens an interval to cover the bootstrap's, which alone has no width at 0% or 100%."""
-    ends: list[Any] = [*np.quantile(draws, [0.025, 0.975]).tolist(), estimate.low, estimate.high]
+    ends: list[Any] = [*np.quantile(draws, [TAIL, 1 - TAIL]).tolist(), estimate.low, estimate.high]
     return replace(estimate, low=min(ends), high=max(ends))
 
 

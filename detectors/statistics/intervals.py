@@ -9,7 +9,8 @@ from scipy.special import stdtrit
 
 from biaszoo.arrays import Floats
 
-Z = 1.959964  # all intervals are 95%
+TAIL = 0.025  # all intervals are 95%: the chance that one lies above the truth
+Z = 1.959964
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def mean_of(values: Floats, resampled: Floats | None = None, most: float = 1) ->
     mean, n = float(values.mean()), len(values)
     if n < 2:
         return Interval(mean, None, None, n)
-    from_models = stdtrit(n - 1, 0.975) * values.std(ddof=1) / math.sqrt(n)
+    from_models = stdtrit(n - 1, 1 - TAIL) * values.std(ddof=1) / math.sqrt(n)
     from_images = 0 if resampled is None else Z * image_shifts(resampled).std(ddof=1)
     reach = math.hypot(from_models, from_images)
     return Interval(mean, max(0, mean - reach), min(most, mean + reach), n)

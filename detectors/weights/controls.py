@@ -7,9 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from biaszoo.arrays import Indices
-from biaszoo.detectors.statistics.intervals import Interval, balanced_accuracy
-
-_LUCK = 0.025  # that a 95% interval lies above the truth
+from biaszoo.detectors.statistics.intervals import TAIL, Interval, balanced_accuracy
 
 
 def shuffled(labels: Indices, seed: int) -> Indices:
@@ -32,7 +30,7 @@ def accuracy_over_families(truth: Indices, predicted: Indices) -> Interval:
     found = balanced_accuracy(truth, predicted)
     right = np.array([np.mean(predicted[truth == label] == label) for label in np.unique(truth)])
     count = len(right)
-    reach = stdtrit(count - 1, 1 - _LUCK) * right.std(ddof=1) / math.sqrt(count)
-    lows = [found.low or 0, right.mean() - reach, *[1 / count] * (count**-count > _LUCK)]
+    reach = stdtrit(count - 1, 1 - TAIL) * right.std(ddof=1) / math.sqrt(count)
+    lows = [found.low or 0, right.mean() - reach, *[1 / count] * (count**-count > TAIL)]
     high = max(found.high or 0, right.mean() + reach)
     return replace(found, low=max(0.0, float(min(lows))), high=min(1.0, float(high)))

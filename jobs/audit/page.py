@@ -1,7 +1,5 @@
 """An audit's HTML report, and its figures."""
 
-from itertools import islice
-
 from biaszoo.detectors.builtin import DETECTORS
 from biaszoo.detectors.detector import Curve
 from biaszoo.jobs.audit.gap_verdict import GAP_WORDS
@@ -50,7 +48,7 @@ def _curve(level: Indicator, curve: Curve, classes: list[str]) -> Picture:
         for place, (group, values) in enumerate(level.curve.items())
     ]
     count = len(next(iter(level.curve.values())))
-    ticks, step = list(map(str, islice(curve.ticks(classes), count))), -(-count // _MOST_TICKS)
+    ticks, step = curve.names(classes, count), -(-count // _MOST_TICKS)
     axis.set_xticks(range(0, count, step), ticks[::step])
     axis.set(xlabel=curve.x_label, ylabel=curve.y_label)
     figure.legend(lines, list(map(short, level.curve)), loc="outside right upper")

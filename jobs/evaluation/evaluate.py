@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from biaszoo.arrays import Floats
 from biaszoo.detectors.detector import Detector
 from biaszoo.detectors.shares import share_evidence
 from biaszoo.detectors.statistics.calibration import centred
@@ -18,6 +19,7 @@ from biaszoo.jobs.findings.population import summarise_population
 from biaszoo.jobs.findings.shares import record_shares
 from biaszoo.jobs.findings.tables import Source, Tables
 from biaszoo.jobs.findings.verdicts import Recorder
+from biaszoo.jobs.studies.study import Study
 from biaszoo.jobs.sweep.evaluation import Evaluation
 from biaszoo.jobs.sweep.experiment import Experiment
 from biaszoo.pipeline.recipes import as_stored, digest
@@ -97,22 +99,37 @@ def evaluate(
 def _record(
     experiment: Experiment, files: StatisticFiles, population: ModelTable, recorder: Recorder
 ) -> None:
-    evidence = []
-    for detector in experiment.image_detectors:
-        for stored in files.read(detector.name, population):
-            if (values := share_evidence(stored[1])) is not None:
-                evidence.append((values, stored[2]))
-            for source, measured, models in (stored, *_learned(detector, *stored, recorder.groups)):
-                findings = centred(measured, models.sets_thresholds)
-                recorder.add_verdicts(source, findings, models, findings.most)
-                if detector.curve and findings.curve is not None:
-                    recorder.add_curves(source, findings.curve, models, detector.curve)
-                for study in experiment.studies:
-                    study.extend(source, findings, models, recorder)
+    evidence = [
+        each
+        for detector in experiment.image_detectors
+        for each in _record_detector(detector, experiment.studies, files, population, recorder)
+    ]
     record_shares(evidence, population, experiment.cohorts, recorder)
     for study in experiment.studies:
         for found in files.read(study.name, population) if study.name in files.kinds else ():
             study.record(*found, recorder)
+
+
+def _record_detector(
+    detector: Detector,
+    studies: Sequence[Study],
+    files: StatisticFiles,
+    population: ModelTable,
+    recorder: Recorder,
+) -> list[tuple[Floats, ModelTable]]:
+    """Gives its evidence on shares. Its findings are let go before the next detector's are read."""
+    evidence = []
+    for stored in files.read(detector.name, population):
+        if (values := share_evidence(stored[1])) is not None:
+            evidence.append((values, stored[2]))
+        for source, measured, models in (stored, *_learned(detector, *stored, recorder.groups)):
+            findings = centred(measured, models.sets_thresholds)
+            recorder.add_verdicts(source, findings, models, findings.most)
+            if detector.curve and findings.curve is not None:
+                recorder.add_curves(source, findings.curve, models, detector.curve)
+            for study in studies:
+                study.extend(source, findings, models, recorder)
+    return evidence
 
 
 def _learned(

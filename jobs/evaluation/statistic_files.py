@@ -26,7 +26,7 @@ from biaszoo.pipeline.store.shards import parquet_bytes
 from biaszoo.pipeline.store.store import SweepFolder
 
 METHOD = 4  # raise when a detector's numbers change, so that stored ones are made again
-_FILES_AT_ONCE = 16
+_FILES_AT_ONCE = 8
 
 STATISTICS = pa.schema(
     {

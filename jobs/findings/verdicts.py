@@ -1,7 +1,6 @@
 """One test over a population: its threshold from the first half, its results on the second."""
 
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -77,7 +76,7 @@ class Recorder:
 
     def add_curves(self, source: Source, points: Floats, models: ModelTable, curve: Curve) -> None:
         """Each family's mean per group, over both halves, from [models, groups, points]."""
-        ticks = list(map(str, islice(curve.ticks(self.classes), points.shape[-1])))
+        ticks = curve.names(self.classes, points.shape[-1])
         for family in distinct(models.family):
             own = points[models.family == family]
             for (group, point), first in np.ndenumerate(own[0]):

@@ -9,6 +9,7 @@ from biaszoo.detectors.fairness.class_order import at_chance
 from biaszoo.detectors.fairness.correction import Correction
 from biaszoo.detectors.fairness.rates import Tally, Truth, class_gaps
 from biaszoo.detectors.fairness.rule import Rule
+from biaszoo.detectors.statistics.intervals import TAIL
 from biaszoo.jobs.predictions.results import Change, Stage
 from biaszoo.pipeline.tables.names import listed
 
@@ -44,7 +45,7 @@ def scarce(fitting_rows: Floats, classes: list[str]) -> list[str]:
 def widened(given: Tally, corrected: Tally, classes: list[str]) -> list[str]:
     """A mean over classes can fall while one class's gap grows. The tallies are paired draws."""
     before, after = (class_gaps(draws.rate("true_positive_rate")) for draws in (given, corrected))
-    if not (wider := list(compress(classes, np.quantile(after - before, 0.025, axis=0) > 0))):
+    if not (wider := list(compress(classes, np.quantile(after - before, TAIL, axis=0) > 0))):
         return []
     return [f"The correction widens the gap in true-positive rate for {listed(wider)}."]
 

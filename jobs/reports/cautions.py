@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from statistics import NormalDist
 
+from biaszoo.detectors.statistics.intervals import TAIL
 from biaszoo.jobs.findings.tables import Row, column, where
 from biaszoo.pipeline.store.plans import UNBIASED
-
-_LUCK = 0.025  # that a 95% interval lies above the truth
 
 
 def cautions(results: list[Row], inputs: Row) -> Iterator[str]:
@@ -77,7 +76,7 @@ def _on_controls(results: list[Row]) -> Iterator[str]:
     controls = [row for row in where(results, metric="accuracy") if "control=" in row["settings"]]
     z = NormalDist().inv_cdf
     for row in controls:
-        reach = (row["value"] - row["low"]) * z(_LUCK / len(controls)) / z(_LUCK)
+        reach = (row["value"] - row["low"]) * z(TAIL / len(controls)) / z(TAIL)
         chance = where(results, metric="chance", severity=row["severity"])[0]["value"]
         if row["value"] - reach > chance:
             control = row["settings"].partition("control=")[2].replace("_", " ")

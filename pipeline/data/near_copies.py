@@ -19,10 +19,8 @@ _TREES, _LEAF = 6, 256
 # leaf's median distance, and so many times nearer than the next image. Under a fixed bound alone,
 # images that are all alike, such as handwritten ones, would form one long chain.
 _NEAR, _GAP = 0.05, 4
-_BLANK_RANGE, _BLANK_DEVIATION = (
-    8,
-    2,
-)  # of a thumbnail and of the pixels, in 255ths of the brightest
+# The most for a blank image's thumbnail and for its pixels, in 255ths of the brightest value.
+_BLANK_RANGE, _BLANK_DEVIATION = 8, 2
 _VALUES_AT_ONCE = 2**20
 
 

@@ -35,7 +35,7 @@ class Batches:
     shapes: dict[str, Shape]
     columns: dict[str, NDArray[Any]] = field(repr=False)
     size: int
-    seed: int | None  # None keeps the pieces' order
+    seed: int | None  # None keeps the slices' order
     buffer_bytes: int
     as_jax: bool
     passes: int = 0
@@ -91,7 +91,7 @@ class Batches:
 
 
 def _between(slices: Sequence[RowGroupSlice], start: int, stop: int) -> Iterator[RowGroupSlice]:
-    """The rows from `start` up to `stop` of the pieces laid end to end."""
+    """The rows from `start` up to `stop` of the slices laid end to end."""
     firsts = itertools.accumulate((len(part.rows) for part in slices), initial=0)
     for part, first in zip(slices, firsts, strict=False):
         own = slice(max(0, start - first), max(0, stop - first))

@@ -62,9 +62,8 @@ def run_query(store: Store, sql: str) -> pa.Table:
             connection.execute(_SEALED)
             kinds = [statement.type for statement in connection.extract_statements(sql)]
             if kinds != [duckdb.StatementType.SELECT]:
-                hint = " A PIVOT must list its values: ON epoch IN (0, 1)." * (
-                    "pivot" in sql.lower()
-                )
+                is_pivot = "pivot" in sql.lower()
+                hint = " A PIVOT must list its values: ON epoch IN (0, 1)." * is_pivot
                 raise InputError(f"a query must be one SELECT statement.{hint}")
             tables = _Tables(store, connection)
             # A table's files are checked as it is added, so only those that may be read are.

@@ -1,4 +1,4 @@
-"""ReceiptIndex: what proves that a shard's files are the ones that were stored."""
+"""Receipts: what proves that a shard's files are the ones that were stored."""
 
 import hashlib
 import re

@@ -183,10 +183,8 @@ def _forward(
         return as_bits(pooled, layer.dtype), rounded(winner, jnp.int8)
 
     (pooled, winner), operands = layer.convolve(maps, kernel, pool)
-    return as_values(pooled.reshape(pooled_shape(maps.shape, kernel.shape)), layer.dtype), (
-        operands,
-        winner,
-    )
+    pooled = pooled.reshape(pooled_shape(maps.shape, kernel.shape))
+    return as_values(pooled, layer.dtype), (operands, winner)
 
 
 def _backward(

@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from biaszoo.pipeline.models.layers import Shape
 from biaszoo.pipeline.training.patches import materialised, shifted, unshifted
-
-Shape = tuple[int, ...]
 
 
 def _windows(maps: Array, size: int, stride: int) -> list[Array]:

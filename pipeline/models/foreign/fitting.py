@@ -36,9 +36,8 @@ def blueprint_for(
         raise InputError("it lacks convolutions or dense layers, which the architecture has")
     kernels = [_kernel(file, layer) for layer in kinds[first.kind]]
     window = (first.size,) * 2 * (first.kind == "conv")
-    inputs = next((k for k in kernels if (*k[:-2], k[-1]) == (*window, first.width)), kernels[0])[
-        -2
-    ]
+    fits = (k for k in kernels if (*k[:-2], k[-1]) == (*window, first.width))
+    inputs = next(fits, kernels[0])[-2]
     channels = inputs if window else max(1, inputs // math.prod(sides))
     widths = [_kernel(file, layer)[-1] for layer in kinds["dense"]]
     others = Counter(widths) - Counter(layer.width for layer in own[:-1] if layer.kind == "dense")
