@@ -63,9 +63,7 @@ DETECTOR = Detector(
     level=3,
     heading="Level 3, activations",
     description="How much more strongly the last convolution answers to one group than another. "
-    + SPREAD_DESCRIPTION
-    + " 'centred' compares each group's separation of the classes with that in unbiased models,"
-    " and 'learned' weighs each layer's spread and mean as biased models suggest.",
+    + SPREAD_DESCRIPTION,
     reads="activations",
     measure=_measure,
     learn=layer_tests,

@@ -12,6 +12,11 @@ DETECTORS = {
     )
 }
 
+CALIBRATED_TESTS = (
+    "A 'centred' test compares how well each group's classes are told apart with what unbiased "
+    "models give. A 'learned' one weighs answers or layers as biased models suggest."
+)
+
 
 def title(detector: str, variant: str) -> str:
     """As in `2 space, all points`. A user's detector has only its name."""

@@ -63,9 +63,7 @@ DETECTOR = Detector(
     "output",
     level=1,
     heading="Level 1, answers",
-    description="How much more often the answers are right for one group than for another. The "
-    "test 'centred' compares the groups' areas under the ROC curve with those of unbiased models, "
-    "and 'learned' compares each image's answer with those of biased ones.",
+    description="How much more often the answers are right for one group than for another.",
     reads="logits",
     measure=_measure,
     learn=learned_tests,

@@ -86,8 +86,7 @@ DETECTOR = Detector(
     level=2,
     heading="Level 2, latent space",
     description="How much better the embedding keeps classes apart for one group than for another. "
-    + SPREAD_DESCRIPTION
-    + " 'centred' compares each group's separation of the classes with that in unbiased models.",
+    + SPREAD_DESCRIPTION,
     reads="embedding",
     measure=_measure,
     depends_on=attrgetter("neighbours"),

@@ -2,7 +2,7 @@
 
 from dataclasses import astuple
 
-from biaszoo.detectors.builtin import DETECTORS
+from biaszoo.detectors.builtin import CALIBRATED_TESTS, DETECTORS
 from biaszoo.detectors.statistics.intervals import Interval
 from biaszoo.jobs.audit.gap_verdict import GAP_WORDS
 from biaszoo.jobs.audit.results import Audit, Indicator, Judgement, Reference, TrainingShares
@@ -148,7 +148,7 @@ def _reference(reference: Reference, combined: Judgement) -> Section:
         f"Its models were scored on the same images. {reference.unbiased_models} unbiased ones of "
         "its first half set each threshold for 5% false positives; the rates are of its second "
         "half. A test says whom the model favours only if it names that half's groups better than "
-        f"chance. The last row combines the centred and learned tests: {role}.",
+        f"chance. {CALIBRATED_TESTS} The last row combines those: {role}.",
         [header + [f"recall, {severity}" for severity in combined.recall], *rows],
     )
 

@@ -234,7 +234,7 @@ def class_order(stated: Names | None, labels: Sequence[str], outputs: int) -> li
         if others := [label for label in labels if key(label) not in numbers]:
             raise InputError(
                 f"--classes: name the model's {outputs} outputs in their order, as in a,b,c. "
-                f"The label {listed(others)} is no number from 0 to {outputs - 1}."
+                f"These labels are not numbers from 0 to {outputs - 1}: {listed(others)}."
             )
         return numbers
     classes = name_list(stated)

@@ -10,6 +10,7 @@ import secrets
 import site
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,7 +56,9 @@ def starting_head(folder: Path) -> Iterator[None]:
     os.environ["PYTHONUSERBASE"] = site.getuserbase()  # or Ray loses a `pip install --user`
     os.environ["HOME"] = str(folder)
     try:
-        with patient_start():
+        with patient_start(), warnings.catch_warnings():
+            # JAX warns of a deadlock once it has run, but Ray forks only to start other programs.
+            warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
             yield
     finally:
         os.environ["HOME"] = home

@@ -181,4 +181,4 @@ def share_text(share: Interval) -> str:
 
 def _points(change: Interval) -> str:
     value, low, high = (100 * (part or 0) for part in (change.value, change.low, change.high))
-    return f"{value:+.1f} ({low:+.1f} to {high:+.1f})"
+    return f"{value:+z.1f} ({low:+z.1f} to {high:+z.1f})"

@@ -1,11 +1,24 @@
-"""Which families a figure draws, and what its data say of their favoured groups."""
+"""What a report says of families: their bias, which are drawn, and how their groups stand."""
 
 from statistics import fmean
 
 from biaszoo.jobs.findings.tables import Row, column, where
-from biaszoo.pipeline.store.plans import UNBIASED
+from biaszoo.pipeline.data.biases.builtin import BIASES
+from biaszoo.pipeline.store.plans import UNBIASED, Family
 
 _MOST_FAMILIES = 24  # drawn; all are in `profiles`
+
+
+def bias_text(cohorts: list[Row]) -> str:
+    """Each kind of bias that has severities, with their values."""
+    kinds: dict[str, dict[str, None]] = {}
+    for family in (Family.from_dict(cohort["family"]) for cohort in cohorts):
+        if BIASES[family.bias].severity and not family.is_even:
+            kinds.setdefault(family.bias, {})[f"{family.severity} {family.share:g}"] = None
+    return "; ".join(
+        f"{kind}, where a severity is {BIASES[kind].severity}: {', '.join(values)}"
+        for kind, values in kinds.items()
+    )
 
 
 def drawn_families(profiles: list[Row]) -> list[str]:

@@ -32,14 +32,14 @@ class Ranking:
 
     @cached_property
     def hardest(self) -> str | None:
-        """The biased severity that the detectors find least well, on average."""
+        """The biased severity that the best detector finds least well; in a tie, all on average."""
         for metric in ("auroc", "recall"):
             rows = [r for r in where(self._rows, metric=metric) if r["severity"] not in self._fair]
-            if means := {
-                name: fmean(row["value"] for row in where(rows, severity=name))
+            if values := {
+                name: [row["value"] for row in where(rows, severity=name)]
                 for name in column(rows, "severity")
             }:
-                return str(min(means, key=means.__getitem__))
+                return str(min(values, key=lambda name: (max(values[name]), fmean(values[name]))))
         return None
 
     @cached_property

@@ -2,6 +2,8 @@
 
 import os
 
+from biaszoo.detectors.builtin import CALIBRATED_TESTS, DETECTORS
+from biaszoo.jobs.reports.families import bias_text
 from biaszoo.jobs.reports.summary import Summary
 from biaszoo.pipeline.store.report_file import has_sound_report, publish_report
 from biaszoo.pipeline.store.store import Store, SweepFolder
@@ -24,4 +26,11 @@ def report_page(summary: Summary) -> bytes:
     from biaszoo.jobs.rendering.page import render
     from biaszoo.jobs.reports.figures import sweep_figures
 
-    return render("sweep.html", summary=summary, figures=sweep_figures(summary))
+    return render(
+        "sweep.html",
+        summary=summary,
+        figures=sweep_figures(summary),
+        detectors=[each for name, each in DETECTORS.items() if name in summary.inputs["detectors"]],
+        calibrated_tests=CALIBRATED_TESTS,
+        bias_text=bias_text,
+    )

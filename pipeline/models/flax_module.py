@@ -1,5 +1,6 @@
 """A user's own Flax module as an architecture: as a sweep file names it, and as a store has it."""
 
+import os
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -56,6 +57,8 @@ class FlaxModule(_Unlisted):
     def module(self, image: ImageShape, classes: int) -> "UserModule":
         from biaszoo.pipeline.models.user_module import user_module
 
+        # Tracing can put arrays on the GPU, and JAX would then take the memory that workers need.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         return user_module(self.code, image, classes)
 
     def steps(self, image: ImageShape, classes: int) -> dict[str, Step]:

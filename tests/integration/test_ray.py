@@ -6,12 +6,15 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 
+import jax
 import pytest
 from digits import write_sweep
 from processes import Command, is_alive, kill, titled, until
 
 import biaszoo
+from biaszoo.jobs.execution.private_ray import starting_head
 
 TRACE = [
     "strace",
@@ -45,6 +48,13 @@ def quickstart(tmp_path_factory):
     assert (done["trained"], done["reused"]) == (60, 0)
     assert "60/60 models" in command.log()
     return folder
+
+
+def test_ray_starts_without_jaxs_warning_about_forks(tmp_path, recwarn):
+    jax.devices()
+    with starting_head(tmp_path):
+        subprocess.run(["true"], preexec_fn=os.getpid, check=True)  # as Ray starts its processes
+    assert not recwarn
 
 
 def test_the_quickstart_finds_the_bias(quickstart):

@@ -35,6 +35,8 @@ def test_the_report_stands_alone_and_keeps_names_as_text(tiny):
     page = biaszoo.report("odd", to="out/odd.html", figures="paper").read_text()
     assert "&lt;script&gt;$\\x$" in page
     assert "<script" not in page
+    assert "share, where a severity is the favoured group&#39;s share: &lt;script&gt;" in page
+    assert "Level 2, latent space" in page
     assert page.count('src="') == page.count('src="data:image/svg+xml') == 6
     assert page.index("Verdicts") < page.index("<img")
     figures, tables = ({path.stem for path in Path("paper").glob(p)} for p in ("*.svg", "*.csv"))
@@ -71,6 +73,16 @@ def test_detectors_are_ranked_at_the_hardest_severity():
         "The best detector (a) catches 50% (40-60) of the biased models at IV, and wrongly flags "
         "4% (2-10) of the unbiased ones."
     )
+
+
+def test_a_useless_detector_does_not_make_a_strong_bias_the_hardest():
+    areas = {"good": {"mild": 0.8, "strong": 1}, "useless": {"mild": 0.5, "strong": 0.2}}
+    results = [
+        {"detector": detector, "variant": "", "metric": "auroc", "severity": name, "value": value}
+        for detector, own in areas.items()
+        for name, value in own.items()
+    ]
+    assert Ranking(results, ["mild", "strong"]).hardest == "mild"
 
 
 def test_a_caption_says_when_the_favoured_group_trails():

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -79,7 +78,6 @@ class LoopbackCluster:
             mock.patch("ray._private.ray_constants.RAY_DASHBOARD_STARTUP_TIMEOUT_S", 300),
             mock.patch("tempfile.TMP_MAX", 10_000),  # Ray's most nodes on a machine, and usually 20
             starting_head(self._folder),
-            warnings.catch_warnings(action="ignore"),  # Ray forks, but only to exec
         ):
             return self._ray.add_node(wait=False, **settings)
 

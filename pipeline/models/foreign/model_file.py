@@ -51,13 +51,14 @@ class ModelFile:
         columns: str | None = None,
     ) -> None:
         self.path = path
+        _check_file(path)
+        if scaling is None:
+            raise InputError(f"--scaling: say what pixel values {path} expects: {SCALING_HELP}.")
+        self.scaling = parse_scaling(scaling)
         with self._explained("cannot be loaded"):
             self._graph = _open(path)
         self._channel_axis, sides, depth = self._layout()
         self.size = self._size(sides, (size, size) if isinstance(size, int) else size)
-        if scaling is None:
-            raise InputError(f"--scaling: say what pixel values {path} expects: {SCALING_HELP}.")
-        self.scaling = parse_scaling(scaling)
         self.channels = channels or ("grey" if depth == 1 else self.scaling.channels or "rgb")
         if self.channels not in CHANNELS:
             raise InputError(f"--channels: {channels!r} is none of {', '.join(CHANNELS)}.")
@@ -200,7 +201,7 @@ class ModelFile:
             raise InputError(f"{self.path} {failure}: {reason}") from error
 
 
-def _open(path: Path) -> Graph:
+def _check_file(path: Path) -> None:
     suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError(f"the model {path} is not a file.")
@@ -214,8 +215,12 @@ def _open(path: Path) -> Graph:
         raise InputError(f"the model {path} must end in .onnx, .keras or .h5.")
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is over 2 GiB, the most that is loaded.")
+
+
+def _open(path: Path) -> Graph:
+    is_onnx = path.suffix.lower() == ".onnx"
     try:
-        if suffix == ".onnx":
+        if is_onnx:
             from biaszoo.pipeline.models.foreign.onnx_file import OnnxGraph
 
             return OnnxGraph(path)
@@ -223,7 +228,7 @@ def _open(path: Path) -> Graph:
 
         return KerasGraph(path)
     except ModuleNotFoundError as error:
-        extra = "onnx" if suffix == ".onnx" else "keras"
+        extra = "onnx" if is_onnx else "keras"
         raise InputError(
             f"{path} needs biaszoo's extra `{extra}`. To add it: pip install {error.name}"
         ) from error
