@@ -63,7 +63,7 @@ class Learner:
         scales, block = sample.scales(), BLOCKS[spec.block]
         first = jax.tree.map(lambda x: x[:1], sample)
         params, moments = _start(spec, _batch(first, scales, np.zeros(1, int)), seed)
-        steps = max(epochs * models // _BATCH, block.fewest_steps)
+        steps = block.steps(epochs * models // _BATCH, flagging=squared)
         schedule = optax.warmup_cosine_decay_schedule(0, block.peak_rate, steps // 20, steps)
         rates = np.asarray(schedule(np.arange(steps)))
         return cls(WeightDetector(spec, params, scales), moments, rates, seed, squared)

@@ -29,7 +29,7 @@ from biaszoo.pipeline.store.store import SweepFolder
 if TYPE_CHECKING:
     from biaszoo.jobs.execution.workers import Workers
 
-_VERDICTS = 2  # raise when the findings change although the stored statistics do not
+_VERDICTS = 3  # raise when the findings change although the stored statistics do not
 
 
 def findings_inputs(

@@ -1,5 +1,6 @@
 """The CPU time that a run should take, counted from its networks, images and detectors."""
 
+from itertools import product
 from typing import NamedTuple
 
 from biaszoo.detectors.weights.blocks import BLOCKS
@@ -66,15 +67,17 @@ def _level_4(experiment: Experiment) -> float:
     rivals, evaluation = rival_families(experiment), experiment.sweep.evaluation
     if not rivals or "weights" not in [detector.name for detector in experiment.detectors]:
         return 0
-    fits = []  # the number of models that each learns from
+    fits = []  # the number of models that each learns from, and whether it flags
     for families in rivals.values():
         first = [c for c in experiment.cohorts if c.partition == "train" and c.family in families]
         biased = sum(len(cohort) for cohort in first if cohort.family.severity != UNBIASED)
-        fits += [sum(map(len, first))] * (1 + 2 * evaluation.controls) + [biased]
-    fits += [min(size * len(families), fits[-2]) for size in evaluation.studies.learning_curve] * 2
-    seconds = 0.0
+        models = sum(map(len, first))
+        fits += [(models, False)] * (1 + 2 * evaluation.controls) + [(biased, True)]
+    sizes = [min(size * len(families), models) for size in evaluation.studies.learning_curve]
+    fits += product(sizes, (False, True))
+    seconds, epochs = 0.0, evaluation.detector_epochs
     for block in (BLOCKS[name] for name in level_4_blocks(experiment)):
-        steps = (max(n * evaluation.detector_epochs / _FIT_BATCH, block.fewest_steps) for n in fits)
+        steps = (block.steps(n * epochs // _FIT_BATCH, flagging) for n, flagging in fits)
         seconds += _COMPILING["level 4"] + _FIT * len(fits) + _FIT_STEP[block.reads] * sum(steps)
         if block.reads == "answers":
             probed = sum(map(len, experiment.cohorts)) * (1 + evaluation.controls)

@@ -50,6 +50,16 @@ def test_the_order_of_filters_means_nothing_to_the_symmetric_detector():
     assert detector.logits(moved) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("block", ["symmetric", "dxd+max"])
+def test_a_large_population_trains_the_naming_network_longer_but_not_the_flagging_one(block):
+    def steps(models, squared):
+        sample, _ = planted(6, seed=0)
+        return len(Learner.start(DetectorSpec(block, 3, 8), sample, models, 40, 0, squared).rates)
+
+    assert steps(300, True) == steps(300, False)
+    assert steps(3000, True) == steps(15_000, True) < steps(3000, False) < steps(15_000, False)
+
+
 def test_parts_share_the_steps():
     filters, labels = planted(600, seed=0)
     learner, left = Learner.start(DetectorSpec("symmetric", 3, 8), filters, 600, 32, 0), []

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biaszoo.arrays import Values
-from biaszoo.detectors.weights.blocks import DetectorSpec
+from biaszoo.detectors.weights.blocks import BLOCKS, DetectorSpec
 from biaszoo.detectors.weights.controls import shuffled
 from biaszoo.detectors.weights.learner import Learner
 from biaszoo.jobs.evaluation.weights.index import detector_file
@@ -59,7 +59,7 @@ class Fit:
         taught = [list(models.model_id), self.examples.labels.tolist(), shards]
         if isinstance(self.feed.view, ProbeView):
             taught.append([self.feed.view.key])
-        role = "squared" if self.squared else self.control
+        role = ["squared", BLOCKS[self.block].most_flagging_steps] if self.squared else self.control
         return digest([_METHOD, asdict(self.spec), self.epochs, self.seed, role, taught])
 
 
