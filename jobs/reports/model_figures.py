@@ -36,7 +36,7 @@ def statistic_figure(summary: Summary, models: ModelTable) -> Iterator[Picture]:
         return
     scores = read_findings(summary.folder, "scores").filter(pc.field("study") == "")
     figure, axes = panels(len(tests), 3)
-    apart = most = 0
+    apart = most = beyond = 0
     for axis, (detector, variant) in zip(axes, tests, strict=True):
         own = where(rows, detector=detector, variant=variant)
         source = {key: own[0][key] for key in ("detector", "variant", "settings")}
@@ -47,8 +47,10 @@ def statistic_figure(summary: Summary, models: ModelTable) -> Iterator[Picture]:
         order = [s for s in (*summary.severities, UNBIASED) if s in column(own, "severity")]
         values = {name: found["statistic"].to_numpy()[scored.tested(name)] for name in order}
         _strips(axis, values, [_FAIR if name == UNBIASED else _BIASED for name in order])
-        for cut in where(summary.results, **source, metric="threshold"):
+        cuts = where(summary.results, **source, metric="threshold")
+        for cut in cuts:
             _threshold(axis, cut)
+        beyond += _leave_out_far_values(axis, list(values.values()), cuts)
         axis.set_title(title(detector, variant))
         most = max(most, *map(len, values.values()))
         if hardest in values and UNBIASED in values:
@@ -62,7 +64,18 @@ def statistic_figure(summary: Summary, models: ModelTable) -> Iterator[Picture]:
             f" In {apart} of {len(tests)} panels, every model at {hardest} lies above every "
             "unbiased one."
         )
+    if beyond:
+        caption += f" Values far above their panel are not drawn: {beyond:,} in all."
     yield Picture(figure, "Each model's statistic", caption + _THINNED * (most > _MOST_DOTS))
+
+
+def _leave_out_far_values(axis: Any, strips: list[Floats], cuts: list[Row]) -> int:
+    """One wild model would flatten all the others. Gives the number left out."""
+    values = np.concatenate(strips)
+    top = 2 * max([np.quantile(values, 0.99), *(cut["high"] for cut in cuts)])
+    if beyond := int((values > top).sum()) * (top > 0):
+        axis.set_ylim(-0.03 * top, top)
+    return int(beyond)
 
 
 def accuracy_figure(summary: Summary, models: ModelTable) -> Iterator[Picture]:

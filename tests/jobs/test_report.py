@@ -9,8 +9,10 @@ from runs import rows, run
 import biaszoo
 from biaszoo.detectors.statistics.intervals import balanced_accuracy, proportion
 from biaszoo.detectors.weights.controls import accuracy_over_families
+from biaszoo.jobs.rendering.page import panels
 from biaszoo.jobs.reports.cautions import cautions
 from biaszoo.jobs.reports.families import standing
+from biaszoo.jobs.reports.model_figures import _leave_out_far_values
 from biaszoo.jobs.reports.ranking import Ranking
 
 
@@ -83,6 +85,14 @@ def test_a_useless_detector_does_not_make_a_strong_bias_the_hardest():
         for name, value in own.items()
     ]
     assert Ranking(results, ["mild", "strong"]).hardest == "mild"
+
+
+def test_one_wild_model_does_not_flatten_its_panel():
+    _, (axis,) = panels(1, 1)
+    usual = np.linspace(0, 1, 500)
+    assert _leave_out_far_values(axis, [usual], []) == 0
+    assert _leave_out_far_values(axis, [usual, np.array([300.0])], [{"high": 1.5}]) == 1
+    assert axis.get_ylim()[1] == 3
 
 
 def test_a_caption_says_when_the_favoured_group_trails():
