@@ -112,7 +112,7 @@ def _record(
 
 def _record_detector(
     detector: Detector,
-    studies: Sequence[Study],
+    studies: Sequence[Study[Any]],
     files: StatisticFiles,
     population: ModelTable,
     recorder: Recorder,
