@@ -1,13 +1,11 @@
 """Level 4's control with labels that say nothing: dealing them, and scoring it."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import stdtrit
 
 from biaszoo.arrays import Indices
-from biaszoo.detectors.statistics.intervals import TAIL, Interval, balanced_accuracy
+from biaszoo.detectors.statistics.intervals import TAIL, Interval, balanced_accuracy, mean_of
 
 
 def shuffled(labels: Indices, seed: int) -> Indices:
@@ -29,8 +27,6 @@ def accuracy_over_families(truth: Indices, predicted: Indices) -> Interval:
     """
     found = balanced_accuracy(truth, predicted)
     right = np.array([np.mean(predicted[truth == label] == label) for label in np.unique(truth)])
-    count = len(right)
-    reach = stdtrit(count - 1, 1 - TAIL) * right.std(ddof=1) / math.sqrt(count)
-    lows = [found.low or 0, right.mean() - reach, *[1 / count] * (count**-count > TAIL)]
-    high = max(found.high or 0, right.mean() + reach)
-    return replace(found, low=max(0.0, float(min(lows))), high=min(1.0, float(high)))
+    count, families = len(right), mean_of(right)
+    lows = [found.low or 0, families.low or 0, *[1 / count] * (count**-count > TAIL)]
+    return replace(found, low=min(lows), high=max(found.high or 0, families.high or 0))
